@@ -1,0 +1,1 @@
+"""The differential tests that `pytest --arch` collects, regression cases and known findings."""

@@ -1,0 +1,48 @@
+"""A model in one file format, with its inputs and what a runtime must answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+
+class Inexpressible(Exception):
+    """The format has no way to say this graph. The message names the op or attribute."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded:
+    """A tensor's true value, and how far from it a correct runtime may be.
+
+    `value` is float64 for a float `dtype`, and `dtype` itself otherwise. `error` is an absolute bound for each
+    element, in `value`'s shape: 0 demands equality and infinity leaves the element out. None means 0 everywhere.
+    """
+
+    value: np.ndarray
+    dtype: np.dtype
+    error: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+
+Reading = tuple[Bounded, ...]
+"""The expected outputs, in order, under one reading of the spec."""
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """Names and tensors are the format's own: a TensorFlow artifact holds NHWC images."""
+
+    format: str
+    files: Mapping[str, bytes]
+    """By relative path. The first is the one that a runtime is asked to open."""
+    inputs: Mapping[str, np.ndarray]
+    outputs: tuple[str, ...]
+    readings: tuple[Reading, ...]
+    """One reading, or several where the spec can be read in several ways."""
+    ops: tuple[str, ...] = ()
+    """The computing nodes, by their names in this format."""

@@ -1,0 +1,1 @@
+"""Runs models on targets, compares the outcomes and explains the failures."""

@@ -1,0 +1,1 @@
+"""Code that runs inside guests. It may import only the standard library and numpy."""

@@ -1,0 +1,107 @@
+"""What a runtime or a converter implements. Its file is sent to the guest, so it imports its library lazily."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class Unsupported(Exception):
+    """The runtime says that it lacks an op, a dtype or a format. That is no finding."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model as a guest sees it."""
+
+    format: str
+    files: Mapping[str, bytes]
+    inputs: Mapping[str, np.ndarray]
+    outputs: Sequence[str]
+    output_ranks: Sequence[int | None]
+    """For runtimes that pad or drop unit axes; None where nothing is expected."""
+    optimize: bool
+    scratch: Path
+    """A folder that may not exist yet, and is removed after the job."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of the main file."""
+        return next(iter(self.files.values()))
+
+    def path(self) -> Path:
+        """Writes all files to the scratch folder, and returns the main one."""
+        for name, data in self.files.items():
+            (self.scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.scratch / name).write_bytes(data)
+        return self.scratch / next(iter(self.files))
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an image must hold, beside Python and numpy."""
+
+    debian: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+    missing: str = ""
+    """Why no image can be had for this architecture."""
+
+
+class Tool:
+    """A library that runs in a worker."""
+
+    name: ClassVar[str]
+    modules: ClassVar[tuple[str, ...]] = ()
+    """Must be importable beside archdiff for the tool to run on `native`."""
+    extra: ClassVar[str] = ""
+    """The extra of archdiff that installs them."""
+    own_environment: ClassVar[tuple[str, ...]] = ()
+    """Requirements that conflict with archdiff's: on `native` they get a virtual environment of their own."""
+    fork_safe: ClassVar[bool] = False
+    """Whether a process that has run models can be forked. That makes going on after a crash cheap."""
+    slow: ClassVar[bool] = False
+    """Whether a model takes more like a second than a millisecond. Slow tools get more time and fewer probes."""
+
+    @classmethod
+    def needs(cls, arch: str) -> Needs:
+        """What to install in the image for an architecture, such as "s390x"."""
+        return Needs()
+
+    def start(self) -> str:
+        """Imports the library and returns its version."""
+        raise NotImplementedError
+
+
+class Runtime(Tool):
+    """Loads and runs models. It raises Unsupported for what it says that it lacks; other exceptions are findings."""
+
+    formats: ClassVar[tuple[str, ...]] = ("onnx",)
+    has_optimizer: ClassVar[bool] = False
+    """Whether `Job.optimize` changes anything."""
+    passes: ClassVar[tuple[str, ...]] = ()
+    """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
+
+    @classmethod
+    def prepared_by(cls, format: str, arch: str) -> str | None:
+        """The converter that must first turn this format into the runtime's own, on the host."""
+        return None
+
+    def load(self, job: Job) -> Any:
+        raise NotImplementedError
+
+    def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
+        """Returns the outputs in the order of `job.outputs`, or all of the model's if that is empty."""
+        raise NotImplementedError
+
+
+class Converter(Tool):
+    """Turns a model's files into other files. It is under test too, with the stage `convert`."""
+
+    def convert(self, job: Job) -> Mapping[str, bytes]:
+        """Returns the new files, the main one first. `job.options` holds "to" (a format) and "arch" (the reader's)."""
+        raise NotImplementedError

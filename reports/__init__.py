@@ -1,0 +1,1 @@
+"""Results, and the reports that are written from them."""
