@@ -1,0 +1,41 @@
+"""The formats that the host writes directly. Each writer is imported when it is first needed."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from archdiff.generators.artifact import Artifact
+    from archdiff.generators.model import Model
+
+ONNX_ENCODINGS = {
+    "onnx": None,
+    "onnx-raw": "raw",
+    "onnx-typed": "typed",
+    "onnx-external": "external",
+    "onnx-sparse": "sparse",
+}
+_MODULE_OF_FORMAT = {"graphdef": "graphdef", "caffe": "caffe", "keras-config": "keras_config"}
+_FORMAT_OF_DIALECT = {"tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
+
+FORMATS = (*ONNX_ENCODINGS, *_MODULE_OF_FORMAT)
+DIALECTS = ("onnx", *_FORMAT_OF_DIALECT)
+
+
+def write(model: Model, format: str) -> Artifact:
+    """Serializes a model. Raises Inexpressible if the format has no way to say it."""
+    if format not in FORMATS:
+        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if format in ONNX_ENCODINGS:
+        return import_module(f"{__name__}.onnx").write(model, encoding=ONNX_ENCODINGS[format])
+    return import_module(f"{__name__}.{_MODULE_OF_FORMAT[format]}").write(model)
+
+
+def dialect_ops(dialect: str) -> frozenset[str]:
+    """Our names of the ops that a dialect can write, at least with some of their attributes."""
+    if dialect not in DIALECTS:
+        raise ValueError(f"unknown dialect {dialect!r}; choose from {', '.join(DIALECTS)}")
+    if dialect == "onnx":
+        return frozenset(import_module("archdiff.generators.ops").OPS)
+    return frozenset(import_module(f"{__name__}.{_MODULE_OF_FORMAT[_FORMAT_OF_DIALECT[dialect]]}").LOWERINGS)
