@@ -1,0 +1,84 @@
+"""One report from many, as values. Folders are merge.py's job."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from archdiff.reports.matrix import cells_of
+from archdiff.reports.results import Cell, Finding, Gap, Report, Summary
+
+
+def merge(reports: Iterable[Report]) -> Report:
+    """Changes none of its arguments. `summary.seconds` is the sum of the parts' times."""
+    parts = list(reports)
+    sightings: dict[str, list[Finding]] = defaultdict(list)
+    for part in parts:
+        for finding in part.findings:
+            sightings[finding.id].append(finding)
+    unseen = {entry.id: entry for part in parts for entry in part.no_longer_seen if entry.id not in sightings}
+    kinds = dict.fromkeys(kind for part in parts for kind in part.coverage)
+    return Report(
+        summary=_summary([part.summary for part in parts]),
+        results=[result for part in parts for result in part.results],
+        findings=[_finding(same) for same in sightings.values()],
+        cells=_cells(cell for part in parts for cell in cells_of(part)),
+        gaps=_gaps(gap for part in parts for gap in part.gaps),
+        no_longer_seen=list(unseen.values()),
+        coverage={kind: _summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
+        environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
+    )
+
+
+def preference(finding: Finding) -> tuple[bool, int, int, int]:
+    """The least is kept: the smallest model, but a sighting that no known-findings entry covers comes first."""
+    return finding.known, len(finding.ops), len(finding.model), sum(entry.total for entry in finding.differences)
+
+
+def _finding(same: Sequence[Finding]) -> Finding:
+    archs = dict.fromkeys(arch for finding in same for arch in (*finding.archs, finding.arch))
+    return replace(min(same, key=preference), count=sum(finding.count for finding in same), archs=sorted(archs))
+
+
+def _summary(parts: Sequence[Summary]) -> Summary:
+    return Summary(
+        models=sum(part.models for part in parts),
+        executions=sum(part.executions for part in parts),
+        seconds=sum((part.seconds for part in parts), 0.0),
+        seeds=list(dict.fromkeys(seed for part in parts for seed in part.seeds)),
+        complete=all(part.complete for part in parts),
+        error="; ".join(dict.fromkeys(part.error for part in parts if part.error)),
+    )
+
+
+def _cells(cells: Iterable[Cell]) -> list[Cell]:
+    groups: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[cell.arch, cell.runtime, cell.format, cell.family, cell.producer].append(cell)
+    return [
+        replace(
+            same[0],
+            version=", ".join(sorted({version for cell in same for version in cell.version.split(", ")} - {""})),
+            verdicts=_summed(cell.verdicts for cell in same),
+            findings=_summed(cell.findings for cell in same),
+            seconds=sum(cell.seconds for cell in same),
+        )
+        for same in groups.values()
+    ]
+
+
+def _gaps(gaps: Iterable[Gap]) -> list[Gap]:
+    kept: dict[Gap, Gap] = {}
+    for gap in gaps:
+        key = replace(gap, required=False)
+        if gap.required or key not in kept:
+            kept[key] = gap
+    return list(kept.values())
+
+
+def _summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for tally in tallies:
+        total.update(tally)
+    return dict(total)

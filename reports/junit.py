@@ -1,0 +1,62 @@
+"""junit.xml: a test case for each cell, finding and gap. It is red exactly when the exit status is not 0."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from archdiff.reports import wording
+from archdiff.reports.matrix import COUNTS, cells_of, counts_of, known_ids, place_name
+from archdiff.reports.results import Report
+from archdiff.reports.status import exit_reason, exit_status
+from archdiff.reports.terminal import finding_text
+from archdiff.reports.wording import clean, one_line
+
+
+def junit_text(report: Report) -> str:
+    suite = Element("testsuite", name="archdiff")
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="seeds", value=" ".join(map(str, report.summary.seeds)))
+    _add_cells(suite, report)
+    for finding in report.findings:
+        case = _case(suite, f"findings.{finding.runtime}", finding.id)
+        if finding.known:
+            _outcome(case, "skipped", "known", finding.reason, finding_text(finding))
+        else:
+            _outcome(case, "failure", finding.verdict, wording.title(finding), finding_text(finding))
+    for gap in report.gaps:
+        case = _case(suite, f"gaps.{gap.runtime}", wording.gap_place(gap))
+        _outcome(case, "error" if gap.required else "skipped", "gap", gap.reason)
+    if exit_status(report) == 3:
+        _outcome(_case(suite, "run", "complete"), "error", "incomplete", exit_reason(report))
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
+    suite.set("time", f"{report.summary.seconds:.3f}")
+    root = Element("testsuites", name="archdiff")
+    root.append(suite)
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _add_cells(suite: Element, report: Report) -> None:
+    """A fault fails once, as its finding. The cells that it touched are skipped, and name it."""
+    known = known_ids(report)
+    for cell in cells_of(report):
+        counts = counts_of(cell, known)
+        tally = ", ".join(f"{counts[name]} {name}" for name in COUNTS if counts[name])
+        place = place_name(cell.arch, cell.producer)
+        case = _case(suite, f"{cell.runtime}.{place}", f"{cell.family}[{cell.format}]", cell.seconds)
+        if counts["fail"] or counts["known"]:
+            _outcome(case, "skipped", "findings", f"{tally}; see findings {', '.join(cell.findings)}")
+        elif not counts["pass"]:
+            _outcome(case, "skipped", "nothing compared", tally)
+        SubElement(case, "system-out").text = tally
+
+
+def _case(suite: Element, group: str, name: str, seconds: float = 0.0) -> Element:
+    classname = one_line(f"archdiff.{group}")
+    return SubElement(suite, "testcase", classname=classname, name=one_line(name), time=f"{seconds:.3f}")
+
+
+def _outcome(case: Element, tag: str, kind: str, message: str, text: str = "") -> None:
+    SubElement(case, tag, type=kind, message=one_line(message, 1000)).text = clean(text)

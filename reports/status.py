@@ -1,0 +1,35 @@
+"""The exit status that a report stands for."""
+
+from __future__ import annotations
+
+from archdiff.reports.matrix import cells_of
+from archdiff.reports.results import FAILURES, Report
+from archdiff.reports.wording import counted, one_line
+
+
+def exit_status(report: Report) -> int:
+    """0: no new finding. 1: new findings. 3: the run is broken or incomplete, or it compared nothing."""
+    return _judge(report)[0]
+
+
+def exit_reason(report: Report) -> str:
+    """Why the report has its exit status, in a sentence."""
+    return _judge(report)[1]
+
+
+def _judge(report: Report) -> tuple[int, str]:
+    new = sum(not finding.known for finding in report.findings)
+    so_far = f"; it has {counted(new, 'new finding')}." if new else "."
+    missing = list(dict.fromkeys(f"{gap.runtime} on {gap.arch}" for gap in report.gaps if gap.required))
+    if report.summary.error:
+        return 3, f"The run stopped on an error: {one_line(report.summary.error, 600).rstrip('.')}{so_far}"
+    if not report.summary.complete:
+        return 3, f"The run is incomplete{so_far}"
+    if missing:
+        return 3, f"The run lacks results for {one_line(', '.join(missing), 300)}{so_far}"
+    if new:
+        return 1, f"{counted(new, 'new finding')}."
+    if not any(cell.verdicts.get(verdict) for cell in cells_of(report) for verdict in ("pass", *FAILURES)):
+        return 3, "Nothing was compared: no model passed or failed."
+    known = f" ({len(report.findings)} known)" if report.findings else ""
+    return 0, f"No new findings{known}."

@@ -1,0 +1,115 @@
+"""A report as text. Everything goes through rich's Text, so that nothing in it is read as markup."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from archdiff.reports import wording
+from archdiff.reports.matrix import Matrix, Square, matrix_of
+from archdiff.reports.results import Finding, Report
+from archdiff.reports.status import exit_reason, exit_status
+from archdiff.reports.wording import one_line
+
+_STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported": "dim", "inconclusive": "dim"}
+_COLUMN_MARGIN = 3
+
+
+def print_report(report: Report, console: Console) -> None:
+    _print(report, console, in_full=True)
+
+
+def matrix_text(report: Report, width: int = 100) -> str:
+    """The report with a line for each new finding, and no colour."""
+    text = io.StringIO()
+    _print(report, Console(file=text, width=width, color_system=None, force_terminal=False), in_full=False)
+    return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").splitlines())
+
+
+def finding_text(finding: Finding) -> str:
+    differences = [line for entry in finding.differences[:8] for line in wording.difference_lines(entry)]
+    sections = {
+        "Model": wording.model_lines(finding.model),
+        "Expected against actual": differences,
+        "Message": wording.last_lines(finding.message),
+        "Evidence": [f"- {one_line(sentence, 600)}" for sentence in finding.evidence],
+        "Stack": [one_line(frame, 300) for frame in finding.stack[:30]],
+        "Stderr": wording.last_lines(finding.stderr),
+        "Repeat": wording.last_lines(finding.repeat),
+    }
+    lines = [f"[{one_line(finding.id)}] {wording.title(finding)}"]
+    lines += [f"  {label}: {value}" for label, value in wording.facts(finding)]
+    for heading, body in sections.items():
+        if body:
+            lines += [f"  {heading}:", *(f"    {line}" for line in body)]
+    return "\n".join(lines)
+
+
+def _print(report: Report, console: Console, in_full: bool) -> None:
+    def say(text: str = "", style: str = "") -> None:
+        # Unwrapped, so that a command can be copied; encoded, so that an ASCII terminal does not end the run.
+        printable = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+        console.print(Text(printable, style=style), soft_wrap=True)
+
+    def section(heading: str, style: str, lines: list[str]) -> None:
+        if lines:
+            say(heading, style)
+            say("\n".join(f"  {line}" for line in lines) + "\n")
+
+    new, known = wording.new_and_known(report)
+    for finding in new if in_full else []:
+        heading, _, body = finding_text(finding).partition("\n")
+        say(heading, "bold red")
+        say(body + "\n")
+    for table in _tables(matrix_of(report), console.width):
+        console.print(table)
+        say()
+    for heading, style, required in (("Missing", "bold red", True), ("Not run", "bold", False)):
+        gaps = [gap for gap in report.gaps if gap.required == required]
+        section(heading, style, [f"{wording.gap_place(gap)}: {one_line(gap.reason, 600)}" for gap in gaps])
+    section("Known findings", "bold yellow", [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known])
+    unseen = [one_line(f"[{entry.id}] {entry.runtime}: {entry.reason}") for entry in report.no_longer_seen]
+    section("Known, but no longer seen", "bold", unseen)
+    section("New findings", "bold red", [_line(finding) for finding in new])
+    say(f"{wording.totals(report)}. {exit_reason(report)}", "bold red" if exit_status(report) else "bold green")
+
+
+def _line(finding: Finding) -> str:
+    times = wording.counted(finding.count, "time")
+    return f"[{one_line(finding.id)}] {wording.title(finding)} ({finding.cause}, {times})"
+
+
+def _tables(matrix: Matrix, width: int) -> Iterator[Table]:
+    """As many architectures side by side as fit the width, then the next ones below."""
+    names = [Text(one_line(runtime, 40), style="bold") for runtime in matrix.runtimes]
+    room = width - max([len("runtime"), *(name.cell_len for name in names)]) - 1
+    groups: list[list[list[Text]]] = []
+    used = 0
+    for place in matrix.places:
+        column = [Text(one_line(place, 60)), *(_square(matrix.at(runtime, place)) for runtime in matrix.runtimes)]
+        needed = _COLUMN_MARGIN + max(cell_len(line) for text in column for line in text.plain.split("\n"))
+        if not groups or used + needed > room:
+            groups.append([])
+            used = 0
+        groups[-1].append(column)
+        used += needed
+    for columns in groups:
+        table = Table("runtime", box=box.HORIZONTALS, show_edge=False, pad_edge=False, show_lines=True)
+        for column in columns:
+            table.add_column(column[0], overflow="fold")
+        for row, name in enumerate(names, start=1):
+            table.add_row(name, *(column[row] for column in columns))
+        yield table
+
+
+def _square(square: Square) -> Text:
+    lines = [Text(f"{count:,} {name}", style=_STYLES[name]) for name, count in square.shown]
+    if square.missing:
+        lines.append(Text("missing", style="bold red"))
+    return Text("\n").join(lines) if lines else Text("not run" if square.gaps else "-", style="dim")

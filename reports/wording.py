@@ -1,0 +1,125 @@
+"""The phrases that all reports share, and the cleaning of text that guests and users wrote."""
+
+from __future__ import annotations
+
+import re
+
+from archdiff.reports.results import Difference, Finding, Gap, Report, SketchNode
+
+# Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+CAUSES = {
+    "byte-order": "data is read or written in the wrong byte order",
+    "architecture": "the same version is right on the control",
+    "cpu-model": "the result depends on the CPU's features",
+    "optimizer": "it is right with optimizations off",
+    "converter": "the converter is at fault",
+    "runtime": "the runtime itself is at fault",
+    "unknown": "no rerun established a cause",
+}
+_STABILITY = {
+    "intermittent": "it does not fail every time",
+    "depends-on-earlier-models": "it fails only after other models in the same process",
+}
+
+
+def clean(text: str) -> str:
+    """Spells out the characters that a terminal or a parser would act on. Tabs and newlines stay."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(clean(text).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def last_lines(text: str, count: int = 20) -> list[str]:
+    """The end of an output, where the error is."""
+    lines = clean(text).strip("\n").splitlines()
+    kept = [line if len(line) <= 500 else line[:497] + "..." for line in lines[-count:]]
+    return [f"({counted(len(lines) - count, 'earlier line')} left out)", *kept] if len(lines) > count else kept
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def archs_of(finding: Finding) -> str:
+    return ", ".join(dict.fromkeys([finding.arch, *finding.archs]))
+
+
+def ops_of(finding: Finding) -> str:
+    return one_line(", ".join(finding.ops), 80) or "the model"
+
+
+def title(finding: Finding) -> str:
+    """Such as "opencv on s390x: wrong values in Conv"."""
+    if finding.verdict == "mismatch":
+        what = f"wrong {finding.symptom}" if finding.symptom in ("values", "shape", "dtype") else "wrong result"
+    else:
+        what = finding.signal or finding.verdict
+    doing = {"convert": "converting", "load": "loading", "run": "running"}.get(finding.stage)
+    link = f"while {doing}" if doing and finding.verdict != "mismatch" else "in"
+    return one_line(f"{finding.runtime} on {archs_of(finding)}: {what} {link} {ops_of(finding)}")
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """The short facts that a finding has, each under its label."""
+    written = f", written on {finding.producer}" if finding.producer != "native" else ""
+    rows = [
+        ("Runtime", f"{finding.runtime} {finding.version}"),
+        ("Format", finding.format + written),
+        ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
+        ("Signal", finding.signal),
+        ("Cause", f"{finding.cause} ({CAUSES[finding.cause]})"),
+        ("Needs", ", ".join(finding.traits)),
+        ("First wrong node", finding.first_wrong_node),
+        ("Optimizer pass", finding.optimizer_pass),
+        ("Stability", _STABILITY.get(finding.stability, "")),
+        ("Seen", counted(finding.count, "time") + (f", first in {finding.case}" if finding.case else "")),
+        ("Known", finding.reason if finding.known else ""),
+    ]
+    return [(label, one_line(value, 600)) for label, value in rows if value]
+
+
+def model_lines(model: list[SketchNode], limit: int = 60) -> list[str]:
+    lines = []
+    for node in model[:limit]:
+        call = f"{node.op}({', '.join(node.inputs)})" if node.inputs else node.op
+        lines.append(one_line(f"{', '.join(node.outputs)} = {call} {node.detail}", 300))
+    return [*lines, f"(and {len(model) - limit:,} more)"] if len(model) > limit else lines
+
+
+def difference_heading(difference: Difference) -> str:
+    if difference.expected_type != difference.actual_type:
+        return one_line(f"{difference.output}: expected {difference.expected_type}, got {difference.actual_type}")
+    wrong = f"{difference.wrong:,} of {counted(difference.total, 'element')} wrong"
+    return one_line(f"{difference.output}: {difference.expected_type}, {wrong}")
+
+
+def difference_lines(difference: Difference) -> list[str]:
+    rows = [[one_line(value, 40) for value in sample] for sample in difference.samples[:10]]
+    if rows:
+        rows.insert(0, ["index", "expected", "actual", "allowed error"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [difference_heading(difference), *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+
+
+def gap_place(gap: Gap) -> str:
+    return one_line(f"{gap.runtime} on {gap.arch}" + (f" ({gap.format})" if gap.format else ""))
+
+
+def totals(report: Report) -> str:
+    """Such as "200 models, 412 executions, 9.1 s, seed 7"."""
+    summary = report.summary
+    parts = [counted(summary.models, "model"), counted(summary.executions, "execution"), f"{summary.seconds:,.1f} s"]
+    if summary.seeds:
+        parts.append(one_line(f"seed{'s' if len(summary.seeds) > 1 else ''} {', '.join(map(str, summary.seeds))}"))
+    return ", ".join(parts)
+
+
+def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
+    """Each in the order in which reports list them: by runtime, the most frequent first."""
+    ordered = sorted(report.findings, key=lambda finding: (finding.runtime, -finding.count, finding.id))
+    return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]
