@@ -1,0 +1,23 @@
+"""Engines start a guest's Python and hand back its pipes. They know no model and no runtime."""
+
+from __future__ import annotations
+
+from archdiff.harness.engines.base import Engine
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.progress import Display
+from archdiff.harness.settings import Settings
+
+
+def open_engine(name: str, settings: Settings, display: Display) -> Engine:
+    """`auto` is Docker where an engine answers, and the embedded QEMU otherwise."""
+    from archdiff.harness.engines.qemu import QemuEngine
+
+    if name != "qemu":
+        from archdiff.harness.engines.docker import DockerEngine
+
+        try:
+            return DockerEngine(settings, display)
+        except HarnessError:
+            if name == "docker":
+                raise
+    return QemuEngine()

@@ -60,8 +60,10 @@ class Tool:
     """Must be importable beside archdiff for the tool to run on `native`."""
     extra: ClassVar[str] = ""
     """The extra of archdiff that installs them."""
+    image: ClassVar[str] = ""
+    """The name of its image, if not its own. Tools with the same image name and needs share one."""
     own_environment: ClassVar[tuple[str, ...]] = ()
-    """Requirements that conflict with archdiff's: on `native` they get a virtual environment of their own."""
+    """Requirements that conflict with archdiff's: on `native` they get an environment of their own."""
     fork_safe: ClassVar[bool] = False
     """Whether a process that has run models can be forked. That makes going on after a crash cheap."""
     slow: ClassVar[bool] = False
@@ -98,9 +100,18 @@ class Runtime(Tool):
         """Returns the outputs in the order of `job.outputs`, or all of the model's if that is empty."""
         raise NotImplementedError
 
+    def describe(self, job: Job) -> dict[str, Any]:
+        """For users' own files: {"inputs": [{"name", "dtype", "shape"}], "outputs": [names]}; a free axis is None."""
+        raise Unsupported(f"{self.name} cannot list a model's inputs")
+
 
 class Converter(Tool):
     """Turns a model's files into other files. It is under test too, with the stage `convert`."""
+
+    @classmethod
+    def host_packages(cls, arch: str) -> tuple[str, ...]:
+        """Debian programs that it runs, such as a linker for `arch`. `Job.options["host_tools"]` says where they are."""
+        return ()
 
     def convert(self, job: Job) -> Mapping[str, bytes]:
         """Returns the new files, the main one first. `job.options` holds "to" (a format) and "arch" (the reader's)."""

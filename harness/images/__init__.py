@@ -1,0 +1,1 @@
+"""Root file systems for guests, built from Debian's packages without root and kept in the cache."""

@@ -1,0 +1,64 @@
+"""The runtimes and converters, by name. Others register a class under the entry-point group `archdiff.runtimes`."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import TypeVar
+
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.guest.adapter import Converter, Runtime, Tool
+from archdiff.harness.userfiles import choose
+
+RUNTIMES = {
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "tensorflow": "tensorflow:TensorFlow",
+    "tflite": "tflite:TFLite",
+    "tvm": "tvm:TVM",
+    "openvino": "openvino:OpenVINO",
+    "opencv": "opencv:OpenCV",
+}
+CONVERTERS = {
+    "onnx-writer": "onnx_package:OnnxWriter",
+    "onnxruntime-saver": "onnxruntime:OnnxRuntimeSaver",
+    "tflite-converter": "tensorflow:TFLiteConverter",
+    "savedmodel-writer": "tensorflow:SavedModelWriter",
+    "keras-writer": "keras_writers:KerasWriter",
+    "h5py-writer": "keras_writers:H5Writer",
+    "h5py-reader": "keras_writers:H5Reader",
+    "tvm-compiler": "tvm_compiler:TVMCompiler",
+    "model-optimizer": "openvino:ModelOptimizer",
+}
+ToolT = TypeVar("ToolT", bound=Tool)
+
+
+@cache
+def _entries(kind: str) -> dict[str, EntryPoint]:
+    group = f"archdiff.{kind}s"
+    own = RUNTIMES if kind == "runtime" else CONVERTERS
+    entries = {name: EntryPoint(name, f"{__name__}.{place}", group) for name, place in own.items()}
+    return entries | {entry.name: entry for entry in entry_points(group=group) if entry.name not in own}
+
+
+@cache
+def _load(kind: str, name: str, base: type[ToolT]) -> type[ToolT]:
+    entry = _entries(kind)[choose(kind, name, _entries(kind))]
+    try:
+        tool = entry.load()
+    except Exception as error:
+        raise HarnessError(f"The {kind} {entry.name} ({entry.value}) cannot be imported: {error!r}") from error
+    if not (isinstance(tool, type) and issubclass(tool, base) and getattr(tool, "name", None) == entry.name):
+        raise HarnessError(f"{entry.value} must be a subclass of {base.__name__} with name = {entry.name!r}.")
+    return tool
+
+
+def runtime_names() -> list[str]:
+    return list(_entries("runtime"))
+
+
+def runtime(name: str) -> type[Runtime]:
+    return _load("runtime", name, Runtime)
+
+
+def converter(name: str) -> type[Converter]:
+    return _load("converter", name, Converter)

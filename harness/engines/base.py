@@ -1,0 +1,132 @@
+"""What every engine offers."""
+
+from __future__ import annotations
+
+import select
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from archdiff.harness.images.store import QEMU, WHEELS, Image
+
+STDERR_TAIL = 8 << 10
+GUEST_ENV = {
+    "LANG": "C.UTF-8",
+    # Fresh and freed memory gets a pattern, so that an output that is never written cannot be right by luck.
+    "MALLOC_PERTURB_": "165",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class ChannelLost(Exception):
+    """The guest ended, or stopped answering."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start Python in an image."""
+
+    image: Image
+    arguments: Sequence[str]
+    emulated: bool
+    cpu: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def environment(self, root: str) -> dict[str, str]:
+        """A clean environment: the host's settings, such as OPENBLAS_CORETYPE, are wrong in a guest."""
+        paths = {"PYTHONPATH": f"{root}/{WHEELS}", "PATH": f"{root}/usr/bin", "PYTHONNOUSERSITE": "1"}
+        return {**GUEST_ENV, **paths, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
+
+    def qemu(self, root: str) -> list[str]:
+        return [f"{root}/{QEMU}", *self.cpu_options]
+
+    @property
+    def cpu_options(self) -> list[str]:
+        return ["-cpu", self.cpu] if self.cpu else []
+
+
+class Engine(Protocol):
+    name: str
+
+    def start(self, launch: Launch) -> Channel: ...
+
+
+class Channel(ABC):
+    """A guest's standard streams. Nothing blocks past its deadline, and what the guest sends is bounded."""
+
+    def __init__(self) -> None:
+        self._unsent: deque[memoryview] = deque()
+        self._received = bytearray()
+        self._stderr = b""
+        self._ended = False
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").replace(">>> ", "").strip()
+
+    def send(self, data: bytes) -> None:
+        """Writes what fits now. The rest goes while `take` waits."""
+        self._unsent.append(memoryview(data))
+        self._flush()
+
+    def take(self, size: int, deadline: float) -> bytes:
+        while len(self._received) < size:
+            if self._ended:
+                raise ChannelLost("it ended")
+            if time.monotonic() > deadline:
+                raise ChannelLost("it stopped answering")
+            self._pump()
+        with memoryview(self._received) as view:
+            data = bytes(view[:size])
+        del self._received[:size]
+        return data
+
+    def _pump(self) -> None:
+        poll = select.poll()
+        events = dict.fromkeys(self._readable(), select.POLLIN)
+        if self._unsent:
+            events[self._writable()] = events.get(self._writable(), 0) | select.POLLOUT
+        for descriptor, wanted in events.items():
+            poll.register(descriptor, wanted)
+        for descriptor, _ in poll.poll(500):
+            if events[descriptor] & select.POLLIN:
+                self._read(descriptor)
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            while self._unsent:
+                rest = self._unsent[0][self._write(self._unsent[0][: 1 << 20]) :]
+                self._unsent.popleft()
+                if rest:
+                    self._unsent.appendleft(rest)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # reading will find the end, after the guest's last words
+
+    def _add_stderr(self, data: bytes) -> None:
+        self._stderr = (self._stderr + data)[-STDERR_TAIL:]
+
+    @abstractmethod
+    def _readable(self) -> Sequence[int]: ...
+
+    @abstractmethod
+    def _writable(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, descriptor: int) -> None:
+        """Moves what has come into `_received` and `_stderr`, or sets `_ended`."""
+
+    @abstractmethod
+    def _write(self, data: memoryview) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends the guest and everything in it."""

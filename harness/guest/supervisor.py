@@ -1,0 +1,142 @@
+"""A guest's first process. It forks a worker, watches it, reports its death and forks the next one.
+
+Most of the cost of emulation is QEMU's translation of code. A fork keeps the translations, so the supervisor imports
+the runtime and runs the warm-up models itself where the runtime survives a fork.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import resource
+import select
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any, NoReturn
+
+from archdiff.harness.guest import wire
+from archdiff.harness.guest.worker import CLOSED, IDLE, RETIRED, Link, Status, Worker
+
+TICK_MS = 100
+STDERR_TAIL = 16 << 10
+
+
+def main(config: dict[str, Any]) -> None:
+    link = Link()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    tool = getattr(importlib.import_module(config["module"]), config["class"])()
+    scratch = Path(os.environ.get("TMPDIR", "/tmp"), f"archdiff-{os.urandom(6).hex()}")
+    scratch.mkdir(mode=0o700)
+    worker = Worker(tool, link, Status(), scratch / "job")
+    try:
+        if tool.fork_safe:
+            worker.start()
+            for _ in range(config["warmups"]):
+                worker.serve_one()
+            gc.freeze()
+        while _supervise(worker, config["memory"]):
+            shutil.rmtree(worker.scratch, ignore_errors=True)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _work(worker: Worker, stderr: int) -> NoReturn:
+    try:
+        os.dup2(stderr, 1)
+        os.dup2(stderr, 2)
+        if not worker.tool.fork_safe:
+            worker.start()
+        while worker.serve_one():
+            pass
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(0)
+
+
+def _supervise(worker: Worker, memory_limit: int) -> bool:
+    """Sees one worker through its life, and returns whether another should follow."""
+    worker.status.set(IDLE)
+    stderr, write_end = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        _work(worker, write_end)
+    os.close(write_end)
+    wait_status, killed_for, tail = _watch(pid, stderr, worker, memory_limit)
+    os.close(stderr)
+    stage, request, _ = worker.status.get()
+    if stage == CLOSED or killed_for == "hangup":
+        return False
+    if stage == IDLE:
+        # It died between requests or inside a frame, so nobody knows where the next frame starts.
+        os.write(2, tail + f"\nThe worker ended with wait status {wait_status}.\n".encode())
+        return False
+    if stage != RETIRED:
+        worker.link.send(wire.encode(_obituary(request, stage, wait_status, killed_for, tail)))
+    return True
+
+
+def _watch(pid: int, stderr: int, worker: Worker, memory_limit: int) -> tuple[int, str, bytes]:
+    poll = select.poll()
+    poll.register(stderr, select.POLLIN)
+    poll.register(worker.link.incoming, getattr(select, "POLLRDHUP", 0))
+    tail, tail_request, killed_for = b"", -1, ""
+    while True:
+        events = dict(poll.poll(TICK_MS))
+        stage, request, deadline = worker.status.get()
+        if request not in (tail_request, -1):
+            tail, tail_request = b"", request
+        chunk = os.read(stderr, 1 << 16) if stderr in events else None
+        tail = (tail + (chunk or b""))[-STDERR_TAIL:]
+        if chunk == b"":
+            poll.unregister(stderr)
+            poll_for = 200
+        else:
+            poll_for = 0 if chunk and not killed_for else 1
+        if (wait_status := _reap(pid, poll_for)) is not None:
+            return wait_status, killed_for, tail
+        if worker.link.incoming in events:
+            killed_for = "hangup"
+        elif time.monotonic() > deadline and worker.status.get()[:2] == (stage, request):
+            killed_for = killed_for or "time"
+        elif _resident_bytes(pid) > memory_limit:
+            killed_for = killed_for or "memory"
+        if killed_for:
+            os.kill(pid, signal.SIGKILL)
+
+
+def _reap(pid: int, attempts: int) -> int | None:
+    """A process closes its pipes a moment before it can be waited for."""
+    for attempt in range(attempts):
+        if attempt:
+            time.sleep(0.002)
+        ended, wait_status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return wait_status
+    return None
+
+
+def _resident_bytes(pid: int) -> int:
+    """QEMU ignores a guest's address-space limit, so the supervisor measures."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * 4096
+    return 0
+
+
+def _obituary(request: int, stage: str, wait_status: int, killed_for: str, stderr: bytes) -> dict[str, Any]:
+    reply = {"type": "reply", "id": request, "status": "crash", "stage": stage}
+    reply["stderr"] = stderr.decode(errors="replace")
+    if killed_for == "time":
+        return {**reply, "status": "timeout", "message": "killed at the time limit"}
+    if killed_for == "memory":
+        return {**reply, "message": "killed at the memory limit"}
+    if os.WIFSIGNALED(wait_status):
+        names = {number.value: number.name for number in signal.Signals}
+        name = names.get(os.WTERMSIG(wait_status), f"signal {os.WTERMSIG(wait_status)}")
+        return {**reply, "signal": name, "message": f"died of {name}"}
+    return {**reply, "message": f"exited with status {os.WEXITSTATUS(wait_status)}"}

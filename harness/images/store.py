@@ -1,0 +1,169 @@
+"""The images and host tools in the cache, by recipe."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from archdiff.harness import architectures
+from archdiff.harness.architectures import Architecture
+from archdiff.harness.errors import HarnessError, UsageError
+from archdiff.harness.images import cache, tree, wheels
+from archdiff.harness.images.debian import Debian
+from archdiff.harness.progress import Display, Update
+from archdiff.harness.settings import Settings
+
+LAYOUT = 1
+"""Part of every recipe. Raise it when a change here makes cached images wrong."""
+BASE_PACKAGES = ("python3", "python3-numpy")
+QEMU = "usr/local/bin/qemu"
+WHEELS = "opt/wheels"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    arch: Architecture
+    packages: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+    own_wheels: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Image:
+    """A root file system that holds Python, or with `root` None an image that the Docker engine already has."""
+
+    name: str
+    arch: Architecture
+    root: Path | None
+    id: str = ""
+    python: str = "/usr/bin/python3"
+    outside_qemu: Path | None = None
+    """For the user's own builds. Stock images hold their QEMU."""
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class ImageStore:
+    def __init__(self, settings: Settings, display: Display) -> None:
+        self._settings, self._display = settings, display
+        self._debian = Debian(settings, display)
+        self.folder = settings.cache / "images"
+
+    def folder_of(self, recipe: Recipe) -> Path:
+        try:
+            own = [hashlib.sha256(path.read_bytes()).hexdigest() for path in recipe.own_wheels]
+        except OSError as error:
+            raise UsageError(f"Cannot read the wheel {error.filename}: {error.strerror}.") from error
+        return self._folder(f"{recipe.arch.name}-{recipe.name}", sorted(recipe.packages), sorted(recipe.wheels), own)
+
+    def image(self, recipe: Recipe, self_check: Callable[[Image], dict[str, Any]]) -> Image:
+        """Builds the image if need be. It enters the cache only after `self_check`, which returns what it saw."""
+
+        def build(root: Path) -> dict[str, Any]:
+            qemu = self.qemu(recipe.arch)
+            with self._display.task(f"Building the {recipe.arch.name} image for {recipe.name}") as update:
+                facts = self._fill(root, recipe, update)
+                (root / QEMU).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(qemu, root / QEMU)
+                update("checking the image and compiling its bytecode", 0.9)
+                return (
+                    facts
+                    | {"qemu": self._qemu_entry().facts["packages"].get("qemu-user", "")}
+                    | {"self_check": self_check(Image(recipe.name, recipe.arch, root))}
+                )
+
+        entry = cache.ensure(self.folder_of(recipe), build, self._display)
+        return Image(entry.folder.name, recipe.arch, entry.root, entry.facts["id"], facts=entry.facts)
+
+    def _fill(self, root: Path, recipe: Recipe, update: Update) -> dict[str, Any]:
+        packages = self._debian.extract(recipe.arch, [*BASE_PACKAGES, *recipe.packages], root, update)
+        tree.make_runnable(root, recipe.arch)
+        python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
+        options = wheels.platform_options(recipe.arch, python)
+        what = f"Python {python} on {recipe.arch.name}"
+        installed = {}
+        if recipe.wheels:
+            installed = wheels.install(recipe.wheels, root / WHEELS, options, update, what)
+        if recipe.own_wheels:
+            # Their dependencies rarely have wheels for a foreign architecture, and Debian's are there.
+            own = [str(path) for path in recipe.own_wheels]
+            installed = wheels.install(own, root / WHEELS, [*options, "--no-deps"], update, what)
+        return {
+            "arch": recipe.arch.name,
+            "tool": recipe.name,
+            "suite": self._settings.suite,
+            "packages": packages,
+            "wheels": installed,
+        }
+
+    def qemu(self, arch: Architecture) -> Path:
+        return self._qemu_entry().root / f"qemu-{arch.qemu}"
+
+    def _qemu_entry(self) -> cache.Entry:
+        def build(root: Path) -> dict[str, Any]:
+            unpacked = root.parent / "unpacked"
+            with self._display.task("Fetching QEMU") as update:
+                versions = self._debian.extract(architectures.host(), [self._qemu_package], unpacked, update)
+            for arch in architectures.ARCHITECTURES:
+                found = [
+                    *unpacked.glob(f"usr/bin/qemu-{arch.qemu}"),
+                    *unpacked.glob(f"usr/bin/qemu-{arch.qemu}-static"),
+                ]
+                if not found:
+                    raise HarnessError(f"Debian's {self._qemu_package} has no QEMU for {arch.name}. Try another suite.")
+                shutil.copy2(found[0], root / f"qemu-{arch.qemu}")
+            cache.remove(unpacked)
+            return {"packages": {"qemu-user": versions.get(self._qemu_package, "")}}
+
+        names = [arch.qemu for arch in architectures.ARCHITECTURES]
+        return cache.ensure(self._folder("qemu", names), build, self._display)
+
+    @property
+    def _qemu_package(self) -> str:
+        """qemu-user is linked statically from trixie on."""
+        return "qemu-user-static" if self._settings.suite in ("bullseye", "bookworm") else "qemu-user"
+
+    def host_tools(self, packages: Sequence[str]) -> dict[str, Any]:
+        """Debian programs for this machine, such as a cross linker: their root, and the prefix that runs them."""
+        host = architectures.host()
+
+        def build(root: Path) -> dict[str, Any]:
+            with self._display.task(f"Fetching {', '.join(packages)}") as update:
+                versions = self._debian.extract(host, packages, root, update)
+            tree.make_runnable(root, host)
+            return {"packages": versions}
+
+        root = cache.ensure(self._folder(f"tools-{packages[0]}", sorted(packages)), build, self._display).root
+        return {"root": str(root), "launcher": tree.launcher(root, host)}
+
+    def environment(self, name: str, requirements: Sequence[str], python: str) -> Path:
+        """A folder of packages for this machine's Python that is kept apart from archdiff's own."""
+
+        def build(root: Path) -> dict[str, Any]:
+            with self._display.task(f"Installing the environment for {name}") as update:
+                return {"wheels": wheels.install(requirements, root, ["--compile"], update, f"Python {python}")}
+
+        return cache.ensure(
+            self._folder(f"environment-{name}", sorted(requirements), python), build, self._display
+        ).root
+
+    def entries(self) -> Iterator[tuple[Path, cache.Entry | None]]:
+        """Every folder in the cache, with None for one that is damaged or half built."""
+        for folder in sorted(path for path in self.folder.glob("*") if path.is_dir()):
+            yield folder, None if ".partial-" in folder.name else cache.read(folder)
+
+    def _folder(self, name: str, *ingredients: object) -> Path:
+        recipe = (LAYOUT, architectures.host().name, self._settings.suite, self._settings.mirror, *ingredients)
+        return self.folder / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:10]}"
+
+
+def own_rootfs(root: Path, arch: Architecture, python: str, qemu: Path | None) -> Image:
+    if not root.is_dir():
+        raise UsageError(f"The root file system {root} is not a folder. Unpack it, or correct the target's rootfs.")
+    stamps = [(name, cache.stamp(info)) for name, info in sorted(cache.walk(root))]
+    name = f"rootfs-{hashlib.sha256(bytes(root)).hexdigest()[:10]}"
+    return Image(name, arch, root, hashlib.sha256(repr(stamps).encode()).hexdigest()[:12], python, qemu)

@@ -1,0 +1,58 @@
+"""Turns extracted packages into a tree that runs, doing what the packages' install scripts would have done."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+from archdiff.harness.architectures import Architecture
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.images import cache
+
+UNUSED = (
+    *(f"usr/share/{name}" for name in ("doc", "man", "info", "locale", "icons", "lintian", "fonts", "proj", "gdal")),
+    "usr/include",
+    # They hold the build machine's names.
+    "etc/hostname",
+    "etc/resolv.conf",
+)
+
+
+def make_runnable(root: Path, arch: Architecture) -> None:
+    for name in UNUSED:
+        cache.remove(root / name)
+        if (root / name).is_file():
+            (root / name).unlink()
+    for name in ("bin", "sbin", "lib", "lib64"):
+        if (root / "usr" / name).is_dir() and not os.path.lexists(root / name):
+            (root / name).symlink_to(f"usr/{name}")
+    for name in ("tmp", "proc", "sys", "dev", "etc"):
+        (root / name).mkdir(exist_ok=True)
+    # QEMU looks up on the host whatever the tree lacks.
+    for name in ("ld.so.cache", "ld.so.preload"):
+        (root / "etc" / name).touch()
+    _link_alternatives(root / "usr/lib" / arch.triplet)
+    for name, info in list(cache.walk(root)):
+        path = root / name
+        if stat.S_ISLNK(info.st_mode) and (target := path.readlink()).is_absolute():
+            path.unlink()
+            path.symlink_to(os.path.relpath(root / target.relative_to("/"), path.parent))
+
+
+def _link_alternatives(libraries: Path) -> None:
+    """BLAS, LAPACK and others live in subfolders, and are found through dpkg's alternatives or absolute paths."""
+    for library in sorted(libraries.glob("*/lib*.so*")):
+        if not os.path.lexists(libraries / library.name):
+            (libraries / library.name).symlink_to(library.relative_to(libraries))
+
+
+def launcher(root: Path, arch: Architecture) -> list[str]:
+    """The command prefix that runs a program of a tree for the host's architecture with that tree's libraries."""
+    folders = [root / prefix / arch.triplet for prefix in ("usr/lib", "lib")]
+    folders += [root / name for name in ("usr/lib64", "lib64", "usr/lib", "usr/local/lib")]
+    for folder in folders:
+        for loader in sorted(folder.glob("ld*.so.[0-9]")):
+            if loader.resolve().is_relative_to(root.resolve()):
+                return [str(loader), "--inhibit-cache", "--library-path", ":".join(map(str, folders))]
+    raise HarnessError(f"{root} holds no dynamic loader for {arch.name}. Is it a root file system for {arch.name}?")
