@@ -1,0 +1,276 @@
+"""TensorFlow as a runtime, and its own converters and savers."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Tool, Unsupported
+
+_LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
+_CONVERTER_LACKS = re.compile(
+    r"neither a custom op nor a flex op|not supported by the native TFLite runtime"
+    r"|'tfl\.\w+' op (operand|result) #\d+ must be .*tensor of"
+)
+_REACHES_OUTSIDE = re.compile(
+    r"PyFunc|^(Read|Write)File$|^MatchingFiles|^Save|^MergeV2Checkpoints$|Dataset|Reader|Writer|Rpc"
+    r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$"
+)
+"""Ops that call Python, or touch files or the network."""
+_LAYERS_WITH_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper")
+_INITIALIZER = "__saved_model_init_op"
+
+
+class _TensorFlowTool(Tool):
+    modules = ("tensorflow", "h5py")
+    extra = "tensorflow"
+
+    @classmethod
+    def needs(cls, arch: str) -> Needs:
+        if arch in ("x86_64", "aarch64"):
+            return Needs(wheels=("tensorflow", "h5py"))
+        return Needs(missing=f"neither TensorFlow nor Debian publishes a build for {arch}; tflite runs there")
+
+    def start(self) -> str:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        os.environ.update(CUDA_VISIBLE_DEVICES="-1", KERAS_BACKEND="tensorflow")
+        os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
+        import tensorflow as tf
+
+        tf.get_logger().setLevel("ERROR")
+        self.tf = tf
+        return str(tf.__version__)
+
+    def _session(self, optimize: bool) -> Any:
+        v1 = self.tf.compat.v1
+        config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+        # Grappler skips graphs with fewer than four nodes unless it is told otherwise.
+        config.graph_options.rewrite_options.min_graph_nodes = -1
+        if not optimize:
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+        return v1.Session(graph=self.tf.Graph(), config=config)
+
+    def _frozen_graph(self, job: Job) -> Any:
+        graph = self.tf.compat.v1.GraphDef.FromString(job.data)
+        if not graph.node:
+            raise ValueError("the file holds no nodes, so it is no frozen GraphDef")
+        _refuse_outside_ops(graph, job.outputs or [node.name for node in graph.node])
+        return graph
+
+    @contextmanager
+    def _honest_gaps(self) -> Iterator[None]:
+        try:
+            yield
+        except self.tf.errors.OpError as error:
+            if isinstance(error, self.tf.errors.UnimplementedError) or _LACKS.search(error.message):
+                raise Unsupported(error.message) from error
+            raise
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    inputs: list[dict[str, Any]]
+    outputs: list[str]
+    call: Callable[[Mapping[str, np.ndarray], Sequence[str]], Sequence[Any]]
+
+
+class TensorFlow(_TensorFlowTool, Runtime):
+    name = "tensorflow"
+    formats = ("graphdef", "savedmodel", "keras-h5", "keras")
+    has_optimizer = True
+
+    def load(self, job: Job) -> _Loaded:
+        loaders = {"graphdef": self._load_frozen, "savedmodel": self._load_saved_model}
+        with self._honest_gaps():
+            return loaders.get(job.format, self._load_keras)(job)
+
+    def run(self, loaded: _Loaded, job: Job) -> Sequence[np.ndarray]:
+        with self._honest_gaps():
+            return [np.asarray(output) for output in loaded.call(job.inputs, job.outputs or loaded.outputs)]
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        """The model's inputs and outputs, by the names that `run` takes."""
+        loaded = self.load(job)
+        return {"inputs": loaded.inputs, "outputs": loaded.outputs}
+
+    def _load_frozen(self, job: Job) -> _Loaded:
+        definition, session = self._frozen_graph(job), self._session(job.optimize)
+        with session.graph.as_default():
+            self.tf.graph_util.import_graph_def(definition, name="")
+        ops = session.graph.get_operations()
+        read = {op for op in ops if any(output.consumers() for output in op.outputs)}
+        read.update(control for op in ops for control in op.control_inputs)
+        inputs = {op.name: op.outputs[0].name for op in ops if op.type == "Placeholder" and op in read}
+        ends = [op for op in ops if op not in read and op.inputs and op.outputs]
+        outputs = {op.name: op.outputs[0].name for op in ends if op.outputs[0].dtype.is_numpy_compatible}
+        return _in_session(session, inputs, outputs)
+
+    def _load_saved_model(self, job: Job) -> _Loaded:
+        from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+        meta_graphs = SavedModel.FromString(job.data).meta_graphs
+        if not meta_graphs:
+            raise ValueError("saved_model.pb holds no graph")
+        meta = next((graph for graph in meta_graphs if "serve" in graph.meta_info_def.tags), meta_graphs[0])
+        names = sorted(set(meta.signature_def) - {_INITIALIZER}, key=lambda name: (name != "serving_default", name))
+        if not names:
+            raise ValueError("the SavedModel has no signature, so nothing says how to call it")
+        signature = meta.signature_def[names[0]]
+        # The loader takes the first graph that has these tags, and restores and initializes it.
+        for graph in meta_graphs:
+            roots = [info.name for other in graph.signature_def.values() for info in other.outputs.values()]
+            roots += [name for nodes in graph.collection_def.values() for name in nodes.node_list.value]
+            _refuse_outside_ops(graph.graph_def, [*roots, graph.saver_def.restore_op_name])
+        session = self._session(job.optimize)
+        with session.graph.as_default():
+            self.tf.compat.v1.saved_model.load(session, list(meta.meta_info_def.tags), str(job.path().parent))
+        inputs, outputs = (
+            {key: side[key].name for key in sorted(side)} for side in (signature.inputs, signature.outputs)
+        )
+        return _in_session(session, inputs, outputs)
+
+    def _load_keras(self, job: Job) -> _Loaded:
+        import h5py
+        import keras
+
+        if job.format == "keras":
+            with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
+                config = archive.read("config.json")
+        else:
+            with h5py.File(io.BytesIO(job.data), "r") as file:
+                if "model_config" not in file.attrs:
+                    raise ValueError("the file holds weights but no model")
+                config = file.attrs["model_config"]
+        _refuse_layers_with_code(json.loads(config).get("config"))
+        # Keras picks its loader by the file's ending.
+        path = job.scratch / ("model.keras" if job.format == "keras" else "model.h5")
+        job.scratch.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(job.data)
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        graph = keras.Function(model.inputs, model.outputs)
+        layers = [tensor._keras_history.operation.name for tensor in model.outputs]
+        names = [name if layers.count(name) == 1 else f"{name}:{index}" for index, name in enumerate(layers)]
+        forward = self.tf.function(graph.call, autograph=False) if job.optimize else graph.call
+
+        def call(inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[Any]:
+            results = forward([self.tf.constant(inputs[tensor.name]) for tensor in model.inputs])
+            return [results[names.index(name)] for name in outputs]
+
+        return _Loaded([_described(t.name, t.dtype, t.shape) for t in model.inputs], names, call)
+
+
+def _described(name: str, dtype: str, shape: Iterable[int | None]) -> dict[str, Any]:
+    return {"name": name, "dtype": dtype, "shape": list(shape)}
+
+
+def _tensor_name(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
+def _in_session(session: Any, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> _Loaded:
+    """`inputs` and `outputs` give the tensor for each public name. Any other name is taken as a node's."""
+
+    def call(data: Mapping[str, np.ndarray], wanted: Sequence[str]) -> list[Any]:
+        feeds = {_tensor_name(inputs.get(name, name)): value for name, value in data.items()}
+        return list(session.run([_tensor_name(outputs.get(name, name)) for name in wanted], feeds))
+
+    tensors = {name: session.graph.get_tensor_by_name(tensor) for name, tensor in inputs.items()}
+    # A placeholder of unknown rank takes a scalar too.
+    described = [_described(name, t.dtype.name, t.shape if t.shape.rank else ()) for name, t in tensors.items()]
+    return _Loaded(described, list(outputs), call)
+
+
+def _refuse_outside_ops(graph: Any, roots: Iterable[str]) -> None:
+    """Looks at all that fetching `roots` may run. A SavedModel's own save function is not among that."""
+    nodes = {node.name: node for node in graph.node}
+    bodies = {function.signature.name: function.node_def for function in graph.library.function}
+
+    def take(tensors: Iterable[str]) -> list[Any]:
+        names = {tensor.lstrip("^").partition(":")[0] for tensor in tensors}
+        return [nodes.pop(name) for name in names if name in nodes]
+
+    pending = [(node, True) for node in take(roots)]
+    while pending:
+        node, top_level = pending.pop()
+        if _REACHES_OUTSIDE.search(node.op):
+            raise Unsupported(f"refused: the node {node.name!r} ({node.op}) could run code or reach outside the model")
+        if top_level:
+            pending += [(source, True) for source in take(node.input)]
+        for name in {node.op, *_functions_named(node.attr)} & bodies.keys():
+            pending += [(inner, False) for inner in bodies.pop(name)]
+
+
+def _functions_named(attrs: Mapping[str, Any]) -> Iterator[str]:
+    for attr in attrs.values():
+        for function in (attr.func, *attr.list.func):
+            yield function.name
+            yield from _functions_named(function.attr)
+
+
+def _refuse_layers_with_code(config: Any) -> None:
+    if isinstance(config, dict):
+        kind = re.split(r"[.>]", str(config.get("class_name")))[-1]
+        if kind in _LAYERS_WITH_CODE:
+            raise Unsupported(f"refused: the model has a {kind} layer, and loading that would run code from the file")
+        config = list(config.values())
+    for part in config if isinstance(config, list) else ():
+        _refuse_layers_with_code(part)
+
+
+class TFLiteConverter(_TensorFlowTool, Converter):
+    """graphdef to tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
+
+    name = "tflite-converter"
+
+    def convert(self, job: Job) -> Mapping[str, bytes]:
+        from tensorflow.lite.python.convert_phase import ConverterError
+
+        # Given names and shapes, the converter takes the GraphDef as it is and starts no session.
+        shapes = [(name, list(data.shape)) for name, data in job.inputs.items()]
+        converter = self.tf.compat.v1.lite.TFLiteConverter(self._frozen_graph(job), None, None, shapes, job.outputs)
+        try:
+            return {"model.tflite": converter.convert()}
+        except ConverterError as error:
+            if _CONVERTER_LACKS.search(str(error)):
+                raise Unsupported(str(error)) from error
+            raise
+
+
+class SavedModelWriter(_TensorFlowTool, Converter):
+    """graphdef to savedmodel. Each array of floats leaves the graph and becomes a variable in the checkpoint."""
+
+    name = "savedmodel-writer"
+
+    def convert(self, job: Job) -> Mapping[str, bytes]:
+        tf, v1, folder = self.tf, self.tf.compat.v1, job.scratch / "saved"
+        definition, weights = self._frozen_graph(job), {}
+        for index, node in reversed(list(enumerate(definition.node))):
+            value = tf.make_ndarray(node.attr["value"].tensor) if node.op == "Const" else None
+            if value is not None and value.dtype.kind == "f" and value.ndim and value.size:
+                weights[node.name] = value
+                del definition.node[index]
+        with self._honest_gaps(), self._session(optimize=False) as session:
+            variables = {
+                name: tf.Variable(tf.zeros(value.shape, value.dtype), name=f"{name}/variable")
+                for name, value in weights.items()
+            }
+            reads = {_tensor_name(name): variable.read_value() for name, variable in variables.items()}
+            names = [_tensor_name(name) for name in (*job.inputs, *job.outputs)]
+            tensors = tf.graph_util.import_graph_def(definition, reads, names, name="")
+            for name, variable in variables.items():
+                session.run(variable.initializer, {variable.initializer.inputs[1]: weights[name]})
+            inputs = dict(zip(job.inputs, tensors, strict=False))
+            outputs = dict(zip(job.outputs, tensors[len(inputs) :], strict=True))
+            v1.saved_model.simple_save(session, str(folder), inputs, outputs)
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

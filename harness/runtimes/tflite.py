@@ -1,0 +1,239 @@
+"""TensorFlow Lite: LiteRT's Python package where it is installed, and otherwise Debian's library through its C API."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from archdiff.harness.guest.adapter import Job, Needs, Runtime, Unsupported
+
+DEBIAN_VERSION = "2.14.1"
+"""Debian puts it into the names of the package and of the library."""
+
+_LACKS = re.compile(
+    r"Didn't find op for builtin opcode|Op builtin_code out of range|unresolved custom op|Select TensorFlow op"
+    r"|[Uu]nsupported|not (currently |yet )?(supported|implemented)|currently not supported|does(n't| not) support"
+    r"|[Oo]nly supports?|[Oo]nly .{1,80} supported"
+)
+_DTYPES = {
+    1: "float32",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    8: "complex64",
+    9: "int8",
+    10: "float16",
+    11: "float64",
+    12: "complex128",
+    13: "uint64",
+    16: "uint32",
+    17: "uint16",
+}
+# On every architecture of ours a va_list argument travels as one pointer, so it can be handed on to vsnprintf.
+_Reporter = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "Version": (c_char_p,),
+    "ModelCreateWithErrorReporter": (c_void_p, c_void_p, c_size_t, _Reporter, c_void_p),
+    "ModelDelete": (None, c_void_p),
+    "InterpreterOptionsCreate": (c_void_p,),
+    "InterpreterOptionsSetNumThreads": (None, c_void_p, c_int),
+    "InterpreterOptionsSetErrorReporter": (None, c_void_p, _Reporter, c_void_p),
+    "InterpreterCreate": (c_void_p, c_void_p, c_void_p),
+    "InterpreterDelete": (None, c_void_p),
+    "InterpreterGetInputTensorCount": (c_int, c_void_p),
+    "InterpreterGetOutputTensorCount": (c_int, c_void_p),
+    "InterpreterGetInputTensor": (c_void_p, c_void_p, c_int),
+    "InterpreterGetOutputTensor": (c_void_p, c_void_p, c_int),
+    "InterpreterResizeInputTensor": (c_int, c_void_p, c_int, POINTER(c_int), c_int),
+    "InterpreterAllocateTensors": (c_int, c_void_p),
+    "InterpreterInvoke": (c_int, c_void_p),
+    "TensorName": (c_char_p, c_void_p),
+    "TensorType": (c_int, c_void_p),
+    "TensorNumDims": (c_int, c_void_p),
+    "TensorDim": (c_int, c_void_p, c_int),
+    "TensorCopyFromBuffer": (c_int, c_void_p, c_void_p, c_size_t),
+    "TensorCopyToBuffer": (c_int, c_void_p, c_void_p, c_size_t),
+}
+"""The result's type and the arguments' types of each function TfLite<name>."""
+
+
+class _Library:
+    """The C API, and the messages that it has reported since the last check."""
+
+    def __init__(self) -> None:
+        self.c = ctypes.CDLL(f"libtensorflow-lite.so.{DEBIAN_VERSION}")
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(self.c, f"TfLite{name}")
+            function.restype, function.argtypes = result, arguments
+        self._format = ctypes.CDLL(None).vsnprintf
+        self._format.argtypes = (c_char_p, c_size_t, c_char_p, c_void_p)
+        self._messages: list[str] = []
+        self.reporter = _Reporter(self._report)
+        self.options = self.c.TfLiteInterpreterOptionsCreate()
+        self.c.TfLiteInterpreterOptionsSetNumThreads(self.options, 1)
+        self.c.TfLiteInterpreterOptionsSetErrorReporter(self.options, self.reporter, None)
+
+    def _report(self, _: int | None, template: bytes, arguments: int) -> None:
+        text = ctypes.create_string_buffer(2048)
+        self._format(text, len(text), template, arguments)
+        self._messages.append(text.value.decode(errors="replace").strip())
+
+    def check(self, succeeded: object, step: str) -> None:
+        messages, self._messages = self._messages, []
+        if not succeeded:
+            raise RuntimeError(" ".join(messages) or f"TensorFlow Lite could not {step}")
+
+
+class _CInterpreter:
+    """The part of LiteRT's Interpreter that we use, on the C API. An index counts the inputs or the outputs."""
+
+    def __init__(self, library: _Library, data: bytes) -> None:
+        self._library, self._c = library, library.c
+        self._model = self._handle = None
+        # The library keeps pointing into the bytes, wants them aligned, and may swap them in place.
+        padded = np.zeros(len(data) + 64, np.uint8)
+        self._bytes = padded[-padded.ctypes.data % 64 :][: len(data)]
+        self._bytes[:] = np.frombuffer(data, np.uint8)
+        self._model = self._c.TfLiteModelCreateWithErrorReporter(
+            self._bytes.ctypes.data, len(data), library.reporter, None
+        )
+        library.check(self._model, "read the model")
+        self._handle = self._c.TfLiteInterpreterCreate(self._model, library.options)
+        library.check(self._handle, "build an interpreter")
+
+    def __del__(self) -> None:
+        if self._handle:
+            self._c.TfLiteInterpreterDelete(self._handle)
+        if self._model:
+            self._c.TfLiteModelDelete(self._model)
+
+    def _details(self, tensor: int, index: int) -> dict[str, Any]:
+        name, kind = (self._c.TfLiteTensorName(tensor) or b"").decode(), self._c.TfLiteTensorType(tensor)
+        if kind not in _DTYPES:
+            raise Unsupported(f"the tensor {name!r} has the TfLiteType {kind}, which is no array of numbers")
+        shape = [self._c.TfLiteTensorDim(tensor, axis) for axis in range(self._c.TfLiteTensorNumDims(tensor))]
+        return {"name": name, "index": index, "dtype": _DTYPES[kind], "shape": shape, "shape_signature": shape}
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        count = self._c.TfLiteInterpreterGetInputTensorCount(self._handle)
+        return [self._details(self._c.TfLiteInterpreterGetInputTensor(self._handle, i), i) for i in range(count)]
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        count = self._c.TfLiteInterpreterGetOutputTensorCount(self._handle)
+        return [self._details(self._c.TfLiteInterpreterGetOutputTensor(self._handle, i), i) for i in range(count)]
+
+    def resize_tensor_input(self, index: int, shape: Sequence[int]) -> None:
+        status = self._c.TfLiteInterpreterResizeInputTensor(
+            self._handle, index, (c_int * len(shape))(*shape), len(shape)
+        )
+        self._library.check(status == 0, "resize an input")
+
+    def allocate_tensors(self) -> None:
+        self._library.check(self._c.TfLiteInterpreterAllocateTensors(self._handle) == 0, "allocate its tensors")
+
+    def set_tensor(self, index: int, data: np.ndarray) -> None:
+        tensor = self._c.TfLiteInterpreterGetInputTensor(self._handle, index)
+        wanted = self._details(tensor, index)
+        if data.dtype != wanted["dtype"]:
+            raise ValueError(f"the input {wanted['name']!r} is {wanted['dtype']}, but its data is {data.dtype}")
+        if data.size:
+            self._library.check(self._c.TfLiteTensorCopyFromBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
+
+    def invoke(self) -> None:
+        self._library.check(self._c.TfLiteInterpreterInvoke(self._handle) == 0, "run the model")
+
+    def get_tensor(self, index: int) -> np.ndarray:
+        tensor = self._c.TfLiteInterpreterGetOutputTensor(self._handle, index)
+        details = self._details(tensor, index)
+        data = np.empty(details["shape"], details["dtype"])
+        if data.size:
+            self._library.check(self._c.TfLiteTensorCopyToBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
+        return data
+
+
+@contextmanager
+def _honest_gaps() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if _LACKS.search(str(error)):
+            raise Unsupported(str(error)) from error
+        raise
+
+
+class TFLite(Runtime):
+    """`Job.optimize` is the XNNPACK delegate, which Debian's build does not have."""
+
+    name = "tflite"
+    formats = ("tflite",)
+    modules = ("ai_edge_litert",)
+    extra = "tflite"
+    fork_safe = True
+    has_optimizer = True
+
+    @classmethod
+    def needs(cls, arch: str) -> Needs:
+        return Needs(debian=(f"libtensorflow-lite{DEBIAN_VERSION}",))
+
+    def start(self) -> str:
+        self._library = None if find_spec("ai_edge_litert") else _Library()
+        if self._library:
+            return str(self._library.c.TfLiteVersion().decode())
+        import ai_edge_litert.interpreter
+
+        self._litert = ai_edge_litert.interpreter
+        return str(ai_edge_litert.__version__)
+
+    def _interpreter(self, job: Job) -> Any:
+        if self._library:
+            return _CInterpreter(self._library, job.data)
+        resolvers = self._litert.OpResolverType
+        resolver = resolvers.AUTO if job.optimize else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        return self._litert.Interpreter(model_content=job.data, num_threads=1, experimental_op_resolver_type=resolver)
+
+    def load(self, job: Job) -> Any:
+        with _honest_gaps():
+            interpreter = self._interpreter(job)
+            for tensor in interpreter.get_input_details():
+                data = job.inputs.get(tensor["name"])
+                if data is not None and data.shape != tuple(tensor["shape"]):
+                    interpreter.resize_tensor_input(tensor["index"], data.shape)
+            interpreter.allocate_tensors()
+        return interpreter
+
+    def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
+        with _honest_gaps():
+            for tensor in loaded.get_input_details():
+                data = job.inputs[tensor["name"]]
+                loaded.set_tensor(tensor["index"], np.asarray(data, data.dtype.newbyteorder("="), order="C"))
+            loaded.invoke()
+            tensors = loaded.get_output_details()
+            outputs = [loaded.get_tensor(tensor["index"]) for tensor in tensors]
+        names = [tensor["name"] for tensor in tensors]
+        # The converter keeps the outputs' order, but has only one name for two outputs that it found to be the same.
+        if not job.outputs or (len(job.outputs) == len(names) and not set(job.outputs) <= set(names)):
+            return outputs
+        return [outputs[names.index(name)] for name in job.outputs]
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        """The model's inputs and outputs, by the names that `run` takes."""
+        with _honest_gaps():
+            interpreter = self._interpreter(job)
+        inputs = [
+            {
+                "name": tensor["name"],
+                "dtype": np.dtype(tensor["dtype"]).name,
+                "shape": [int(size) if size >= 0 else None for size in tensor["shape_signature"]],
+            }
+            for tensor in interpreter.get_input_details()
+        ]
+        return {"inputs": inputs, "outputs": [tensor["name"] for tensor in interpreter.get_output_details()]}
