@@ -1,0 +1,144 @@
+"""Grows a model by ops drawn from the registry, each fitted to a tensor that the model already has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from archdiff.generators import formats
+from archdiff.generators.bounds import require
+from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.focus import Focus
+from archdiff.generators.ops.registry import Op, all_ops, lookup
+from archdiff.generators.ops.reshaping import factors
+
+_SIMPLEST = ("Relu", "Add", "Identity")
+_RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)
+_DAMPING = 8
+
+
+def drawable_ops(dialect: str) -> list[Op]:
+    """The ops of random models, simplest first."""
+    allowed = None if dialect == "onnx" else formats.dialect_ops(dialect)
+    ops = [op for op in all_ops().values() if op.random and (allowed is None or op.name in allowed)]
+    return sorted(ops, key=lambda op: ((*_SIMPLEST, op.name).index(op.name), op.name))
+
+
+def usable_dtypes(op: Op, focus: Focus, opset: int) -> tuple[str, ...]:
+    return _usable_dtypes(op, focus.dialect, focus.avoid, opset)
+
+
+@lru_cache(maxsize=1 << 14)
+def _usable_dtypes(op: Op, dialect: str, avoid: frozenset[tuple[str, str]], opset: int) -> tuple[str, ...]:
+    spoken = {"onnx": None, "tensorflow": ("float32", "int32", "bool")}.get(dialect, ("float32",))
+    return tuple(d for d in op.dtypes_at(opset) if (op.name, d) not in avoid and (spoken is None or d in spoken))
+
+
+@lru_cache(maxsize=1024)
+def _menu(dialect: str, avoid: frozenset[tuple[str, str]], opset: int, dtype: str, registered: int) -> tuple[str, ...]:
+    """Op names, repeated by weight. `registered` keeps the cache fresh when a user adds an op."""
+    names: list[str] = []
+    for op in drawable_ops(dialect):
+        dtypes = _usable_dtypes(op, dialect, avoid, opset)
+        if dtype in dtypes or (dtypes and not dtype):
+            names += [op.name] * op.weight
+    return tuple(names)
+
+
+def draw_op(b: Builder, dtype: str = "") -> str:
+    """An op that takes this dtype, or any op."""
+    menu = _menu(b.focus.dialect, b.focus.avoid, b.opset, dtype, len(all_ops()))
+    menu = menu or _menu(b.focus.dialect, b.focus.avoid, b.opset, "", len(all_ops()))
+    require(menu, "every op is avoided")
+    return b.choice(menu)
+
+
+def draw_dtype(b: Builder, dtypes: Sequence[str]) -> str:
+    """The first dtype gets half of the draws: most kernels and fusions exist only for float32."""
+    require(dtypes, "no dtype is left")
+    return b.choice(dtypes) if b.one_in(4 if b.plain else 2) else dtypes[0]
+
+
+def fresh_input(b: Builder, op: Op, dtype: str = "") -> Tensor:
+    """A new graph input that the op can take."""
+    dtype = dtype or draw_dtype(b, usable_dtypes(op, b.focus, b.opset))
+    low, high = op.ranks
+    preferred = (4, 4, 4, 4, 2) if b.layered else (4, 2, 4, 3, 1, 4) if b.plain else _RANKS
+    ranks = [rank for rank in preferred if low <= rank <= high and not (b.plain and low == 3 and rank != 4)]
+    shape = b.shape(b.choice(ranks or [low]), empty=op.empty and not b.plain)
+    if op.domain is None:
+        return b.input(shape, dtype)
+    low_end, high_end = op.domain
+    return b.input(shape, dtype, op.domain if b.one_in(4) else (max(low_end, -4), min(high_end, 4)))
+
+
+def fits(b: Builder, op: Op, x: Tensor) -> bool:
+    return (
+        op.ranks[0] <= x.rank <= op.ranks[1]
+        and x.dtype in usable_dtypes(op, b.focus, b.opset)
+        and (op.empty or x.size > 0)
+        and _in_domain(op, x)
+    )
+
+
+def _in_domain(op: Op, x: Tensor) -> bool:
+    return op.domain is None or x.size == 0 or bool(op.domain[0] <= x.value.min() and x.value.max() <= op.domain[1])
+
+
+def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
+    """x, behind the Cast, Reshape and Clip that the op needs."""
+    require(op.empty or x.size, "an empty tensor")
+    dtypes = usable_dtypes(op, b.focus, b.opset)
+    if x.dtype not in dtypes:
+        require(not b.layered, "layers have one dtype")
+        x = b.cast(x, draw_dtype(b, dtypes))
+    low, high = op.ranks
+    if b.plain and low == 3:
+        low = high = 4
+    if not low <= x.rank <= high:
+        require(x.size, "an empty tensor")
+        rank = 4 if low <= 4 <= high and x.rank < low else min(max(x.rank, low), high)
+        shape = [x.shape[0], *factors(b, math.prod(x.shape[1:]), rank - 1)] if b.layered else factors(b, x.size, rank)
+        x = b.add("Reshape", x, b.ints(shape))
+    if op.domain is not None and not _in_domain(op, x):
+        if op.domain[0] >= 0 and b.one_in(2):
+            x = b.add("Abs", x)
+        x = b.add("Clip", x, *(b.constant(limit, x.dtype) for limit in op.domain))
+    return x
+
+
+def extend(b: Builder, name: str, x: Tensor | None = None, dtype: str = "") -> Tensor | None:
+    """Applies an op to x, or to a new input. None means that this came to nothing, and the model is unchanged."""
+    op = lookup(name)
+
+    def step() -> Tensor:
+        first = len(b.nodes)
+        result = op.draw(b, name, fresh_input(b, op, dtype) if x is None else adapt(b, op, x))
+        if b.plain:
+            spoken = formats.dialect_ops(b.focus.dialect)
+            require(all(node.op in spoken for node in b.nodes[first:]), "the dialect lacks an op")
+        require(not is_damped(b, first), "a known fault")
+        return result
+
+    return b.attempt(step)
+
+
+def is_damped(b: Builder, first: int) -> bool:
+    """Whether to give up the nodes from `first` on, since they complete the ops of a fault that is known."""
+    if not b.focus.damped:
+        return False
+    before, now = {node.op for node in b.nodes[:first]}, {node.op for node in b.nodes}
+    return any(ops <= now and not ops <= before for ops in b.focus.damped) and b.integer(0, _DAMPING - 1) > 0
+
+
+def grow(b: Builder, x: Tensor, ops: Sequence[str] = ()) -> Tensor:
+    """Applies a random op, or one of `ops`, to x. Returns x itself if a few tries give nothing."""
+    for _ in range(3):
+        name = b.choice(ops) if ops else draw_op(b, "" if b.one_in(8) else x.dtype)
+        if not ops and not fits(b, lookup(name), x) and not b.one_in(2):
+            name = draw_op(b, x.dtype)
+        result = extend(b, name, x)
+        if result is not None:
+            return result
+    return x
