@@ -37,5 +37,5 @@ def dialect_ops(dialect: str) -> frozenset[str]:
     if dialect not in DIALECTS:
         raise ValueError(f"unknown dialect {dialect!r}; choose from {', '.join(DIALECTS)}")
     if dialect == "onnx":
-        return frozenset(import_module("archdiff.generators.ops").OPS)
+        return frozenset(import_module("archdiff.generators.ops").all_ops())
     return frozenset(import_module(f"{__name__}.{_MODULE_OF_FORMAT[_FORMAT_OF_DIALECT[dialect]]}").LOWERINGS)
