@@ -142,5 +142,5 @@ def _recounted(finding: Finding, cells: list[Cell]) -> Finding:
     for cell in cells:
         if finding.id in cell.findings:
             by_arch[cell.arch] += cell.findings[finding.id]
-    archs = list(dict.fromkeys([*finding.archs, *by_arch]))
+    archs = [*finding.archs, *(arch for arch in by_arch if arch not in finding.archs)]
     return replace(finding, count=max(finding.count, by_arch.total()), archs=archs)

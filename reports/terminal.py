@@ -53,9 +53,7 @@ def finding_text(finding: Finding) -> str:
 
 def _print(report: Report, console: Console, in_full: bool) -> None:
     def say(text: str = "", style: str = "") -> None:
-        # Unwrapped, so that a command can be copied; encoded, so that an ASCII terminal does not end the run.
-        printable = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
-        console.print(Text(printable, style=style), soft_wrap=True)
+        console.print(_printable(text, style, console), soft_wrap=True)  # unwrapped, so that a command can be copied
 
     def section(heading: str, style: str, lines: list[str]) -> None:
         if lines:
@@ -67,7 +65,7 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
         heading, _, body = finding_text(finding).partition("\n")
         say(heading, "bold red")
         say(body + "\n")
-    for table in _tables(matrix_of(report), console.width):
+    for table in _tables(matrix_of(report), console):
         console.print(table)
         say()
     for heading, style, required in (("Missing", "bold red", True), ("Not run", "bold", False)):
@@ -80,19 +78,25 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
     say(f"{wording.totals(report)}. {exit_reason(report)}", "bold red" if exit_status(report) else "bold green")
 
 
+def _printable(text: str, style: str, console: Console) -> Text:
+    """A character that the terminal's encoding lacks must not end the run."""
+    return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding), style=style)
+
+
 def _line(finding: Finding) -> str:
     times = wording.counted(finding.count, "time")
     return f"[{one_line(finding.id)}] {wording.title(finding)} ({finding.cause}, {times})"
 
 
-def _tables(matrix: Matrix, width: int) -> Iterator[Table]:
+def _tables(matrix: Matrix, console: Console) -> Iterator[Table]:
     """As many architectures side by side as fit the width, then the next ones below."""
-    names = [Text(one_line(runtime, 40), style="bold") for runtime in matrix.runtimes]
-    room = width - max([len("runtime"), *(name.cell_len for name in names)]) - 1
+    names = [_printable(one_line(runtime, 40), "bold", console) for runtime in matrix.runtimes]
+    room = console.width - max([len("runtime"), *(name.cell_len for name in names)]) - 1
     groups: list[list[list[Text]]] = []
     used = 0
     for place in matrix.places:
-        column = [Text(one_line(place, 60)), *(_square(matrix.at(runtime, place)) for runtime in matrix.runtimes)]
+        heading = _printable(one_line(place, 60), "", console)
+        column = [heading, *(_square(matrix.at(runtime, place)) for runtime in matrix.runtimes)]
         needed = _COLUMN_MARGIN + max(cell_len(line) for text in column for line in text.plain.split("\n"))
         if not groups or used + needed > room:
             groups.append([])

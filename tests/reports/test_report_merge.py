@@ -1,0 +1,89 @@
+import copy
+import shlex
+
+import pytest
+from sample_reports import cell, finding, report, result
+
+from archdiff.reports.merge import merge, merge_folders
+from archdiff.reports.results import Gap, Report, Summary, Unseen
+from archdiff.reports.status import exit_reason, exit_status
+from archdiff.reports.store import save
+
+
+def test_one_fault_in_two_parts_is_one_finding_with_the_smallest_model():
+    large = finding(ops=["Conv", "Relu"], count=2, arch="ppc64le", archs=["ppc64le"])
+    parts = [report(large, coverage={"ops": {"Conv": 1}}), report(finding(count=3), coverage={"ops": {"Conv": 2}})]
+    before = copy.deepcopy(parts)
+    merged = merge(parts)
+    assert merged.findings == [finding(count=5, archs=["ppc64le", "s390x"])]
+    assert [(entry.verdicts, entry.findings) for entry in merged.cells] == [
+        ({"pass": 10, "mismatch": 5}, {"3f2a9c": 5})
+    ]
+    assert (merged.coverage, merged.summary) == ({"ops": {"Conv": 3}}, Summary(20, 40, 3.0, [7]))
+    assert parts == before
+
+
+def test_a_finding_that_is_new_in_any_part_is_new():
+    merged = merge([report(finding(known=True, reason="only 4.10")), report(finding(ops=["Conv", "Relu"]))])
+    assert exit_status(merged) == 1
+
+
+def test_no_longer_seen_means_that_no_part_saw_it():
+    unseen = [Unseen("3f2a9c", "opencv", "swap"), Unseen("gone", "opencv", "fixed")]
+    parts = [report(no_longer_seen=unseen), report(finding(known=True), no_longer_seen=unseen[1:])]
+    assert merge(parts).no_longer_seen == unseen[1:]
+
+
+def test_trouble_in_one_part_shows_in_the_whole():
+    gaps = [Gap("s390x", "tvm", "no image", required=required) for required in (False, True, False)]
+    merged = merge([report(gaps=gaps), report(summary=Summary(complete=False, error="disk full"))])
+    assert (merged.gaps, merged.summary.complete, merged.summary.error) == ([gaps[1]], False, "disk full")
+
+
+def saved_with_case(folder, entry, text):
+    save(report(entry), folder)
+    (folder / "findings" / entry.id).mkdir(parents=True)
+    (folder / "findings" / entry.id / "model.onnx").write_text(text)
+    return folder
+
+
+def test_the_kept_case_is_copied_and_repeat_points_to_the_copy(tmp_path):
+    large = saved_with_case(tmp_path / "a", finding(ops=["Conv", "Relu"]), "large")
+    small = saved_with_case(tmp_path / "b", finding(), "small")
+    (small / "findings/3f2a9c/link").symlink_to(large / "results.json")
+    destination = saved_with_case(tmp_path / "last night's", finding(), "stale")
+    (kept,) = merge_folders([large, small, tmp_path / "a/../b"], destination).findings
+    case = destination / "findings/3f2a9c"
+    assert (kept.count, shlex.split(kept.repeat)) == (2, ["archdiff", "replay", str(case)])
+    assert {path.name: path.read_text() for path in case.iterdir()} == {"model.onnx": "small"}
+
+
+def test_a_folder_can_be_merged_into_itself(tmp_path):
+    merge_folders([saved_with_case(tmp_path, finding(), "mine")], tmp_path)
+    assert (tmp_path / "findings/3f2a9c/model.onnx").read_text() == "mine"
+
+
+def test_the_cases_of_a_killed_runs_jobs_are_found(tmp_path):
+    saved_with_case(tmp_path / "run/jobs/1", finding(), "from a job")
+    assert not merge_folders([tmp_path / "run"], tmp_path / "out").summary.complete
+    assert (tmp_path / "out/findings/3f2a9c/model.onnx").read_text() == "from a job"
+
+
+@pytest.mark.parametrize(
+    ("sample", "status", "reason"),
+    [
+        (report(), 0, "No new findings."),
+        (report(finding(known=True)), 0, "No new findings (1 known)."),
+        (report(gaps=[Gap("s390x", "openvino", "no wheel")]), 0, "No new findings."),
+        (Report(results=[result(verdict="pass", finding=None)]), 0, "No new findings."),
+        (report(finding()), 1, "1 new finding."),
+        (report(finding(), summary=Summary(complete=False)), 3, "incomplete; it has 1 new finding."),
+        (report(summary=Summary(error="Disk full.")), 3, "error: Disk full."),
+        (report(finding(), gaps=[Gap("s390x", "tvm", "no image", required=True)]), 3, "lacks results for tvm on s390x"),
+        (report(cells=[cell(unsupported=9, inconclusive=1)]), 3, "Nothing was compared"),
+        (Report(), 3, "Nothing was compared"),
+    ],
+)
+def test_exit_status(sample, status, reason):
+    assert exit_status(sample) == status
+    assert reason in exit_reason(sample)

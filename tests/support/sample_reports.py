@@ -1,0 +1,35 @@
+"""Reports for the tests of reports/ and ci/."""
+
+from dataclasses import replace
+
+from archdiff.reports.results import Cell, Difference, Finding, Report, Result, SketchNode, Summary
+
+MODEL = [
+    SketchNode("input", (), ("x",), "float32[1,1,2,2]"),
+    SketchNode("constant", (), ("w",), "float32[1,1,1,1] raw"),
+    SketchNode("Conv", ("x", "w"), ("y",), "kernel_shape=[1,1]"),
+]
+DIFFERENCE = Difference(
+    "y", "float32[2,2]", "float32[2,2]", 1, 4, (("[0,1]", "1.5", "6.9e-41", "1e-07"),), (".x", "?.")
+)
+
+
+def finding(id="3f2a9c", **changes):
+    sample = Finding(id, "s390x", "opencv", "mismatch", "byte-order", ["Conv"], format="onnx", symptom="values")
+    return replace(sample, **{"archs": ["s390x"], "model": MODEL, "differences": [DIFFERENCE], **changes})
+
+
+def result(case="model-1", **changes):
+    return replace(Result(case, "s390x", "opencv", "onnx", "mismatch", "3f2a9c", family="random"), **changes)
+
+
+def cell(findings=(), arch="s390x", runtime="opencv", producer="native", **verdicts):
+    verdicts = {name.rstrip("_"): count for name, count in verdicts.items()}
+    return Cell(arch, runtime, "onnx", "random", producer, "4.10", verdicts, dict(findings), 1.0)
+
+
+def report(*findings, **changes):
+    """Five passes on s390x OpenCV, and the failures of these findings."""
+    counts = {entry.id: entry.count for entry in findings}
+    tally = cell(counts, pass_=5, mismatch=sum(counts.values()))
+    return replace(Report(Summary(10, 20, 1.5, [7]), findings=list(findings), cells=[tally]), **changes)
