@@ -1,0 +1,143 @@
+"""OpenVINO's CPU plugin, and Model Optimizer, whose last release is OpenVINO's only way to read Caffe."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Unsupported
+
+LACKS = re.compile(
+    r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
+    r"|not (yet |currently )?supported|isn't supported|[Oo]nly .{1,80} supported|supports? only|only supports?"
+    r"|[Nn]ot [Ii]mplemented|is supported only|There is no registered \"infer\" function|has no field named"
+)
+CONFIGURATION = {
+    "EXECUTION_MODE_HINT": "ACCURACY",
+    "INFERENCE_PRECISION_HINT": "f32",
+    "INFERENCE_NUM_THREADS": 1,
+    "NUM_STREAMS": 1,
+    "ENABLE_CPU_PINNING": False,
+}
+
+
+def _import_openvino() -> Any:
+    # `import openvino` itself sends an event. Without this package, OpenVINO takes a stand-in that does nothing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino
+
+
+@contextlib.contextmanager
+def _honest_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if LACKS.search(str(error)):
+            raise Unsupported(str(error)) from error
+        raise
+
+
+class OpenVINO(Runtime):
+    """It has no documented way to switch its graph transformations off."""
+
+    name = "openvino"
+    formats = ("onnx", "graphdef", "savedmodel", "tflite", "caffe")
+    modules = ("openvino",)
+    extra = "openvino"
+
+    @classmethod
+    def needs(cls, arch: str) -> Needs:
+        if arch not in ("x86_64", "aarch64"):
+            return Needs(missing=f"OpenVINO has no wheel and no Debian package for {arch}")
+        return Needs(wheels=("openvino",))
+
+    @classmethod
+    def prepared_by(cls, format: str, arch: str) -> str | None:
+        return "model-optimizer" if format == "caffe" else None
+
+    def start(self) -> str:
+        self.openvino = _import_openvino()
+        self.core = self.openvino.Core()
+        self.capabilities = self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        return str(self.openvino.__version__).partition("-")[0]
+
+    def load(self, job: Job) -> Any:
+        model = self._read(job)
+        # The plugin would quietly compute it in the float32 that we ask for.
+        if "FP64" not in self.capabilities and self._computes_float64(model):
+            raise Unsupported("float64 is not among the CPU plugin's capabilities")
+        with _honest_refusals():
+            return self.core.compile_model(model, "CPU", CONFIGURATION)
+
+    def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
+        request = loaded.create_infer_request()
+        for name, data in job.inputs.items():
+            index = _position(loaded.inputs, name)
+            if index is not None:  # an input that nothing reads may be gone
+                request.set_input_tensor(index, self.openvino.Tensor(np.array(data, order="C")))
+        with _honest_refusals():
+            request.infer()
+        positions = [_position(loaded.outputs, name) for name in job.outputs]
+        if None in positions and len(positions) != len(loaded.outputs):
+            raise LookupError(f"the compiled model has no output {job.outputs[positions.index(None)]}")
+        order = positions if positions and None not in positions else range(len(loaded.outputs))
+        return [request.get_output_tensor(index).data.copy() for index in order]
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        model = self._read(job)
+        return {"inputs": list(map(_described, model.inputs)), "outputs": [port.any_name for port in model.outputs]}
+
+    def _read(self, job: Job) -> Any:
+        path = job.path()
+        with _honest_refusals():
+            return self.core.read_model(path.parent if job.format == "savedmodel" else path)
+
+    def _computes_float64(self, model: Any) -> bool:
+        ports = (port for node in model.get_ops() if node.get_type_name() != "Constant" for port in node.outputs())
+        return any(port.get_element_type() == self.openvino.Type.f64 for port in ports)
+
+
+def _position(ports: Sequence[Any], name: str) -> int | None:
+    """The TensorFlow front end names a tensor "node:0", and the others as their files do."""
+    for spelling in (name, f"{name}:0", name.removesuffix(":0")):
+        for index, port in enumerate(ports):
+            if spelling in port.get_names():
+                return index
+    return None
+
+
+def _described(port: Any) -> dict[str, Any]:
+    shape = port.get_partial_shape()
+    sizes = [size.get_length() if size.is_static else None for size in shape] if shape.rank.is_static else None
+    return {"name": port.any_name, "dtype": np.dtype(port.get_element_type().to_dtype()).name, "shape": sizes}
+
+
+class ModelOptimizer(Converter):
+    name = "model-optimizer"
+    own_environment = ("openvino-dev==2024.6.0", "protobuf<4")
+    slow = True
+
+    def start(self) -> str:
+        self.openvino = _import_openvino()
+        from openvino.tools import mo
+
+        self.mo = mo
+        return str(self.openvino.__version__).partition("-")[0]
+
+    def convert(self, job: Job) -> Mapping[str, bytes]:
+        job.path()
+        prototxt = next(name for name in job.files if name.endswith(".prototxt"))
+        weights = next(name for name in job.files if name != prototxt)
+        # It keeps its intermediate files in the working folder.
+        with contextlib.chdir(job.scratch), _honest_refusals():
+            model = self.mo.convert_model(weights, input_proto=prototxt, framework="caffe", compress_to_fp16=False)
+        converted = [job.scratch / "converted.xml", job.scratch / "converted.bin"]
+        self.openvino.save_model(model, converted[0], compress_to_fp16=False)
+        return {path.name: path.read_bytes() for path in converted}
