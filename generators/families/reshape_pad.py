@@ -15,7 +15,7 @@ def reshape_pad(focus: Focus) -> st.SearchStrategy[Model]:
 
 
 def _build(b: Builder) -> None:
-    x = b.choice((_new_sides, _new_sides, _from_features, _from_features, _from_pooling, _from_channels_last))(b)
+    x = b.choice((_to_pixel, _to_pixel, _to_pixel, _to_row, _new_sides, _from_features, _from_channels_last))(b)
     if b.one_in(3):
         top, left, bottom, right = b.each((1, 0, 2), 4)
     else:
@@ -29,6 +29,18 @@ def _reshaped(b: Builder, x: Tensor, *shape: int) -> Tensor:
     return b.add("Reshape", x, b.ints((b.choice((x.shape[0], -1, 0)), *shape)))
 
 
+def _to_pixel(b: Builder) -> Tensor:
+    """MobileNet's head."""
+    shape = image_shape(b)
+    x = b.add("Flatten", b.add("GlobalAveragePool", data_input(b, shape))) if b.one_in(3) else data_input(b, shape[:2])
+    return _reshaped(b, x, x.shape[1], 1, 1)
+
+
+def _to_row(b: Builder) -> Tensor:
+    x = data_input(b, image_shape(b)[:3])
+    return _reshaped(b, x, x.shape[1], 1, x.shape[2])
+
+
 def _new_sides(b: Builder) -> Tensor:
     x = layers(b, data_input(b, image_shape(b)), (0, 0, 1))
     _, channels, height, width = x.shape
@@ -39,12 +51,6 @@ def _from_features(b: Builder) -> Tensor:
     batch, channels, height, width = image_shape(b)
     x = data_input(b, (batch, channels * height * width))
     return _reshaped(b, x, channels, height, width)
-
-
-def _from_pooling(b: Builder) -> Tensor:
-    """MobileNet's head."""
-    x = b.add("Flatten", b.add("GlobalAveragePool", data_input(b, image_shape(b))))
-    return _reshaped(b, x, x.shape[1], 1, 1)
 
 
 def _from_channels_last(b: Builder) -> Tensor:

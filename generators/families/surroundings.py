@@ -27,10 +27,12 @@ def family(build: Callable[[Builder], object], focus: Focus) -> st.SearchStrateg
         b.opset = min(b.opset, _RECENT_OPSET) if b.one_in(6) else OLDEST_OPSET
         build(b)
         made = b.finish()
-        if b.one_in(2):
+        if b.one_in(3):
             return made
-        # Real files hold their weights as raw bytes, and that is where byte order matters.
-        constants = tuple(replace(constant, encoding="raw") for constant in made.graph.constants)
+        # Real files hold their weights as raw bytes, and that is where byte order matters. A reader that stumbles
+        # over a Reshape's raw sizes never gets to the next layer, so those are often typed.
+        typed = {node.inputs[1] for node in b.nodes if node.op == "Reshape"} if b.one_in(2) else set()
+        constants = tuple(replace(c, encoding="typed" if c.name in typed else "raw") for c in made.graph.constants)
         return replace(made, graph=replace(made.graph, constants=constants))
 
     return built(model, replace(focus, dialect="keras"))
@@ -91,7 +93,9 @@ def join(b: Builder, x: Tensor) -> Tensor:
     """Joins x with an earlier tensor of its shape, or with a new input."""
     earlier = [other for other in b.tensors if other.shape == x.shape and other is not x]
     other = b.choice(earlier) if earlier else data_input(b, x.shape)
-    kind = b.choice(("Add", "Add", "Concat", "Mul"))
+    # In a GraphDef only such layers state where the channels are. Without one, an importer can only guess the axis.
+    has_layout = any(node.op in ("Conv", "BatchNormalization", "MaxPool", "AveragePool") for node in b.nodes)
+    kind = b.choice(("Add", "Concat")) if has_layout else "Add"
     operands = (other, x) if b.one_in(2) else (x, other)
     return b.add(kind, *operands, axis=1 if kind == "Concat" else None)
 

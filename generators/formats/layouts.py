@@ -94,8 +94,9 @@ class LayoutTranslation(Translation):
         source, result = node.inputs[0], node.outputs[0]
         before, after = self.shape(source), self.shape(result)
         layout, result_layout = self.layout(source), plain(len(after))
-        if len(before) > 2 and len(after) > 2 and before[:2] == after[:2] and layout == channels_last(len(before)):
-            result_layout = channels_last(len(after))
+        keeps_channels = min(len(before), len(after)) > 2 and before[:2] == after[:2]
+        if keeps_channels and (layout == channels_last(len(before)) or source not in self.placed):
+            layout, result_layout = channels_last(len(before)), channels_last(len(after))
         else:
             if not _same_memory(before, layout, plain(len(before))):
                 layout = plain(len(before))

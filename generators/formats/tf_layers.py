@@ -118,14 +118,18 @@ def _batch_norm(g: TfGraph, node: Node) -> None:
     require(not node.attrs.get("training_mode") and len(set(map(g.dtype, node.inputs))) == 1, "training, or two types")
     require(0 not in g.shape(source), "an empty tensor")
     x, epsilon = g.get(source, layout), float(node.attrs.get("epsilon", 1e-5))
-    scale, offset, mean, variance = map(g.get, node.inputs[1:])
     if len(layout) == 4 and g.dtype(source) == np.float32:
-        operands = x, scale, offset, mean, variance
-        y = g.op(
-            "FusedBatchNormV3", *operands, U=g.dtype(source), epsilon=epsilon, is_training=False, data_format="NHWC"
-        )
+        attrs = {"U": g.dtype(source), "epsilon": epsilon, "is_training": False, "data_format": "NHWC"}
+        y = g.op("FusedBatchNormV3", x, *map(g.get, node.inputs[1:]), **attrs)
+    elif g.constants.keys() >= set(node.inputs[1:]) and g.dtype(source) == np.float32:
+        # Freezing folds the statistics into one product and one sum.
+        gamma, beta, mean, variance = (g.weights(name).astype(np.float64) for name in node.inputs[1:])
+        factor = gamma / np.sqrt(variance + np.float32(epsilon))
+        y = g.op("Mul", x, g.const(factor, g.dtype(source), node.inputs[1]))
+        y = g.op("BiasAdd", y, g.const(beta - mean * factor, g.dtype(source), node.inputs[2]))
     else:
-        y = _normalized(g, g.op("Sub", x, mean), variance, epsilon, scale, offset)
+        scale, offset, centre, spread = map(g.get, node.inputs[1:])
+        y = _normalized(g, g.op("Sub", x, centre), spread, epsilon, scale, offset)
     g.put(node.outputs[0], y, layout)
 
 

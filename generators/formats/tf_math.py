@@ -233,8 +233,10 @@ def _matmul(g: TfGraph, node: Node) -> None:
 def _gemm(g: TfGraph, node: Node) -> None:
     alpha, beta, bias = node.attrs.get("alpha", 1.0), node.attrs.get("beta", 1.0), optional_input(node, 2)
     require(g.dtype(node.inputs[0]).kind == "f" or alpha == beta == 1, "alpha or beta on integers")
-    flips = {"transpose_a": bool(node.attrs.get("transA")), "transpose_b": bool(node.attrs.get("transB"))}
-    y = g.op("MatMul", g.get(node.inputs[0]), g.get(node.inputs[1]), **flips)
+    (left, right), flipped = node.inputs[:2], bool(node.attrs.get("transB"))
+    folded = flipped and right in g.constants
+    flips = {"transpose_a": bool(node.attrs.get("transA")), "transpose_b": flipped and not folded}
+    y = g.op("MatMul", g.get(left), g.get(right, (1, 0) if folded else (0, 1)), **flips)
     if alpha != 1:
         y = g.op("Mul", y, g.scalar(alpha, y))
     if bias:
