@@ -15,13 +15,15 @@ def reshape_pad(focus: Focus) -> st.SearchStrategy[Model]:
 
 
 def _build(b: Builder) -> None:
-    x = b.choice((_to_pixel, _to_pixel, _to_pixel, _to_row, _new_sides, _from_features, _from_channels_last))(b)
+    x = b.choice((_to_row, _new_sides, _from_features, _from_channels_last))(b) if b.one_in(3) else _to_pixel(b)
     if b.one_in(3):
         top, left, bottom, right = b.each((1, 0, 2), 4)
     else:
         top, left = bottom, right = b.choice(((1, 1), (1, 1), (2, 2), (1, 2), (0, 1)))
     x = b.add("Pad", x, b.ints((0, 0, top, left, 0, 0, bottom, right)))
-    layers(b, layers(b, x, (0, 1), (convolution,)), (0, 0, 1, 2))
+    if b.one_in(2):
+        x = b.attempt(convolution, b, x, False) or x
+    layers(b, x, (0, 0, 0, 1, 2))
 
 
 def _reshaped(b: Builder, x: Tensor, *shape: int) -> Tensor:
@@ -32,7 +34,10 @@ def _reshaped(b: Builder, x: Tensor, *shape: int) -> Tensor:
 def _to_pixel(b: Builder) -> Tensor:
     """MobileNet's head."""
     shape = image_shape(b)
-    x = b.add("Flatten", b.add("GlobalAveragePool", data_input(b, shape))) if b.one_in(3) else data_input(b, shape[:2])
+    if b.choice((False, True, True, True)):
+        x = b.add("Flatten", b.add("GlobalAveragePool", data_input(b, shape)))
+    else:
+        x = data_input(b, shape[:2])
     return _reshaped(b, x, x.shape[1], 1, 1)
 
 

@@ -62,9 +62,10 @@ def batch_norm(b: Builder, x: Tensor) -> Tensor:
     return b.add("BatchNormalization", x, scale, offset, mean, variance, epsilon=b.maybe(1e-3, 1e-2))
 
 
-def convolution(b: Builder, x: Tensor) -> Tensor:
+def convolution(b: Builder, x: Tensor, padded: bool = True) -> Tensor:
     kernel = b.choice((1, 3, 3, 2))
-    pad = kernel // 2 if kernel > min(x.shape[2:]) or (kernel == 3 and b.one_in(2)) else 0
+    kernel = kernel if padded else min(kernel, *x.shape[2:])
+    pad = kernel // 2 if kernel > min(x.shape[2:]) or (padded and kernel == 3 and b.one_in(2)) else 0
     groups = x.shape[1] if b.one_in(5) else 1
     filters = groups if groups > 1 else b.choice(_CHANNELS)
     weights = b.weights((filters, x.shape[1] // groups, kernel, kernel), style=(-1, 1))

@@ -297,7 +297,8 @@ def _dense(k: KerasModel, node: Node) -> None:
 
 @LOWERINGS.of("Resize")
 def _resize(k: KerasModel, node: Node) -> None:
-    before, after = k.image_resize(node)
+    before, after = k.plane_resize(node)
+    require(k.rank(node.inputs[0]) == 4, "other than an image")
     mode, coordinates = (
         node.attrs.get("mode", "nearest"),
         node.attrs.get("coordinate_transformation_mode", "half_pixel"),

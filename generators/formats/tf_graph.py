@@ -22,12 +22,12 @@ _FLOATS = "float16 float32 float64"
 _SIGNED = f"{_FLOATS} int8 int16 int32 int64"
 _INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _OPS_BY_TYPES = {
-    "float32": "ResizeBilinear ResizeNearestNeighbor FusedBatchNormV3 LRN",
-    _FLOATS: "Acos Acosh Asin Asinh Atan Atanh AvgPool AvgPool3D BatchMatMulV2 Ceil Conv2D Conv2DBackpropInput Conv3D "
-    "Cos Cosh DepthwiseConv2dNative Elu Erf Exp Floor IsInf IsNan LeakyRelu Log LogSoftmax MaxPool Mean Pow RealDiv "
+    "float32": "ResizeBilinear FusedBatchNormV3 LRN",
+    _FLOATS: "Acos Acosh Asin Asinh Atan Atanh AvgPool AvgPool3D Ceil Conv2D Conv2DBackpropInput Conv3D "
+    "Cos Cosh DepthwiseConv2dNative Elu Erf Exp Floor IsInf IsNan LeakyRelu Log LogSoftmax MaxPool Mean RealDiv "
     "Reciprocal Relu6 Round Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh",
     "float16 float32": "MaxPool3D",
-    f"{_FLOATS} int32 int64": "MatMul TruncateMod",
+    f"{_FLOATS} int32 int64": "BatchMatMulV2 MatMul Pow ResizeNearestNeighbor TruncateMod",
     _SIGNED: "Abs Neg Sign Square",
     _INTEGERS: "BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift TruncateDiv",
     f"{_FLOATS} {_INTEGERS}": "AddN AddV2 ArgMax ArgMin BiasAdd Cumsum FloorMod Greater GreaterEqual Less LessEqual "
@@ -68,7 +68,8 @@ class TfGraph(LayoutTranslation):
         return self.node("Const", [], dtype, source, dtype=dtype, value=tensor_attr(data, raw))
 
     def scalar(self, value: float, like: str) -> str:
-        return self.const(value, self.type_of(like))
+        """An attribute as a tensor. Attributes are float32, even beside float64 data."""
+        return self.const(np.float32(value), self.type_of(like))
 
     def operand(self, name: str, layout: Layout) -> str:
         """One of the operands that `layout` was chosen for, ready to broadcast."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 import numpy as np
 
@@ -100,16 +99,28 @@ def _pool(g: TfGraph, node: Node) -> None:
     window = g.window(node, node.attrs["kernel_shape"])
     require(not window.dilated and not any(node.outputs[1:]), "dilations or indices")
     x, padding = _image(g, node.inputs[0]), window.padding_mode()
-    if node.attrs.get("count_include_pad") and np.any(window.pads):
-        require(not any(window.overhang), "counted pads together with ceil_mode")
-        x, padding = _zero_padded(g, x, window), "VALID"
-    elif padding is None:
-        require(node.op == "MaxPool" and g.type_of(x).kind == "f", "pads that are neither SAME nor VALID")
+    counted, share = node.attrs.get("count_include_pad") and np.any(window.pads), None
+    if node.op == "MaxPool" and padding is None:
+        require(g.type_of(x).kind == "f", "uneven pads on integers")
         x, padding = g.op("PadV2", x, g.const(_image_pads(window)), g.scalar(-np.inf, x), Tpaddings=INT32), "VALID"
+    elif counted or padding is None:
+        x, padding, share = _zero_padded(g, x, window), "VALID", _counted_share(window, bool(counted))
     op = "MaxPool" if node.op == "MaxPool" else "AvgPool"
     op, data_format = (f"{op}3D", "NDHWC") if len(window.kernel) == 3 else (op, "NHWC")
     ksize, strides = _per_axis(window.kernel), _per_axis(window.strides)
-    _put_image(g, node.outputs[0], g.op(op, x, ksize=ksize, strides=strides, padding=padding, data_format=data_format))
+    y = g.op(op, x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+    if share is not None and (share < 1).any():
+        y = g.op("RealDiv", y, g.const(share[..., None], g.type_of(y)))
+    _put_image(g, node.outputs[0], y)
+
+
+def _counted_share(window: Window, count_pads: bool) -> np.ndarray:
+    """For each window, the part of it that an average counts."""
+    counted = np.pad(
+        np.pad(np.ones(window.sizes), window.pads, constant_values=count_pads), [(0, n) for n in window.overhang]
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(counted, window.kernel)
+    return windows[tuple(slice(None, None, n) for n in window.strides)].mean(tuple(range(-len(window.kernel), 0)))
 
 
 @LOWERINGS.of("BatchNormalization")
@@ -182,8 +193,13 @@ def _scale(g: TfGraph, node: Node) -> None:
 
 
 def _resized(g: TfGraph, node: Node, op: str, coordinates: str) -> None:
-    x, size = g.get(node.inputs[0], NHWC), g.const(g.shape(node.outputs[0])[2:])
-    g.put(node.outputs[0], g.op(op, x, size, result=None, **_RESIZE_FLAGS[coordinates]), NHWC)
+    (source, *_), (result,) = node.inputs, node.outputs
+    size = g.const(g.shape(result)[-2:])
+    if g.rank(source) == 4:
+        g.put(result, g.op(op, g.get(source, NHWC), size, result=None, **_RESIZE_FLAGS[coordinates]), NHWC)
+        return
+    planes = g.reshaped(g.get(source), (-1, *g.shape(source)[-2:], 1))
+    g.put(result, g.reshaped(g.op(op, planes, size, result=None, **_RESIZE_FLAGS[coordinates]), g.shape(result)))
 
 
 @LOWERINGS.of("Interp")
@@ -193,7 +209,7 @@ def _interp(g: TfGraph, node: Node) -> None:
 
 @LOWERINGS.of("Resize")
 def _resize(g: TfGraph, node: Node) -> None:
-    before, after = g.image_resize(node)
+    g.plane_resize(node)
     mode, coordinates = (
         node.attrs.get("mode", "nearest"),
         node.attrs.get("coordinate_transformation_mode", "half_pixel"),
@@ -202,7 +218,4 @@ def _resize(g: TfGraph, node: Node) -> None:
     if mode == "nearest":
         rounding = node.attrs.get("nearest_mode", "round_prefer_floor")
         require(rounding == ("floor" if coordinates == "asymmetric" else "round_prefer_ceil"), rounding)
-        corner = int(coordinates == "align_corners")
-        steps = [Fraction(n - corner, max(m - corner, 1)) for n, m in zip(before, after, strict=True)]
-        require(all(step.denominator.bit_count() == 1 for step in steps), "a step whose rounding picks the pixel")
     _resized(g, node, "ResizeBilinear" if mode == "linear" else "ResizeNearestNeighbor", coordinates)

@@ -147,18 +147,25 @@ def _thresholded_relu(g: TfGraph, node: Node, x: str) -> str:
     return g.select(g.op("Greater", x, g.scalar(float(alpha), x), result=BOOL), x, g.scalar(0, x))
 
 
-@_elementwise("Elu")
-def _elu(g: TfGraph, node: Node, x: str) -> str:
-    alpha, unit = node.attrs.get("alpha", 1.0), g.op("Elu", x)
+def _scaled_elu(g: TfGraph, x: str, alpha: float) -> str:
+    unit = g.op("Elu", x)
     if alpha == 1:
         return unit
     return g.select(g.op("Less", x, g.scalar(0, x), result=BOOL), g.op("Mul", unit, g.scalar(alpha, x)), x)
 
 
+@_elementwise("Elu")
+def _elu(g: TfGraph, node: Node, x: str) -> str:
+    return _scaled_elu(g, x, node.attrs.get("alpha", 1.0))
+
+
 @_elementwise("Selu")
 def _selu(g: TfGraph, node: Node, x: str) -> str:
-    require(not node.attrs, "alpha or gamma")
-    return g.op("Selu", x)
+    if not node.attrs:
+        return g.op("Selu", x)
+    return g.op(
+        "Mul", _scaled_elu(g, x, node.attrs.get("alpha", 1.6732632)), g.scalar(node.attrs.get("gamma", 1.050701), x)
+    )
 
 
 @_elementwise("HardSigmoid", "HardSwish")
@@ -188,7 +195,10 @@ def _reduce(g: TfGraph, node: Node) -> None:
     keep, layout = bool(node.attrs.get("keepdims", 1)), g.layout(source)
     x = g.get(source, layout)
     indices = g.const(sorted(layout.index(axis) for axis in axes), source=optional_input(node, 1))
-    y = g.op(reduction, g.op(before, x) if before else x, indices, Tidx=INT32, keep_dims=keep)
+    if g.type_of(x) == BOOL:
+        y = g.node("Any" if reduction == "Max" else "All", [x, indices], BOOL, Tidx=INT32, keep_dims=keep)
+    else:
+        y = g.op(reduction, g.op(before, x) if before else x, indices, Tidx=INT32, keep_dims=keep)
     left = [axis for axis in layout if keep or axis not in axes]
     g.put(node.outputs[0], g.op(after, y) if after else y, tuple(sorted(left).index(axis) for axis in left))
 

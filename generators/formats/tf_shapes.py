@@ -113,12 +113,15 @@ def _from_the_front(g: TfGraph, indices: str, sizes: tuple[int, ...] | int) -> s
     return g.op("FloorMod", g.get(indices), g.const(sizes, values.dtype))
 
 
+def _gathered(g: TfGraph, x: str, indices: str, axis: int) -> str:
+    types = {"Tparams": g.type_of(x), "Tindices": g.type_of(indices), "Taxis": INT32}
+    return g.node("GatherV2", [x, indices, g.const(axis)], g.type_of(x), "", batch_dims=0, **types)
+
+
 @LOWERINGS.of("Gather")
 def _gather(g: TfGraph, node: Node) -> None:
     (source, indices), axis = node.inputs, g.axis(node, 0)
-    operands = [g.get(source), _from_the_front(g, indices, g.shape(source)[axis]), g.const(axis)]
-    types = {"Tparams": g.dtype(source), "Tindices": g.dtype(indices), "Taxis": INT32}
-    g.put(node.outputs[0], g.node("GatherV2", operands, g.dtype(source), "", batch_dims=0, **types))
+    g.put(node.outputs[0], _gathered(g, g.get(source), _from_the_front(g, indices, g.shape(source)[axis]), axis))
 
 
 @LOWERINGS.of("GatherND")
@@ -132,8 +135,12 @@ def _gather_nd(g: TfGraph, node: Node) -> None:
 
 @LOWERINGS.of("SpaceToDepth", "DepthToSpace")
 def _blocks(g: TfGraph, node: Node) -> None:
-    require(node.attrs.get("mode", "DCR") == "DCR" and node.attrs["blocksize"] > 1, "CRD, or blocks of one")
-    y = g.op(node.op, g.get(node.inputs[0], channels_last(4)), block_size=node.attrs["blocksize"], data_format="NHWC")
+    source, size = node.inputs[0], node.attrs["blocksize"]
+    x = g.get(source, channels_last(4))
+    if node.attrs.get("mode", "DCR") == "CRD":
+        channels = np.arange(g.shape(source)[1]).reshape(-1, size * size).T.ravel()
+        x = _gathered(g, x, g.const(channels), axis=3)
+    y = g.op(node.op, x, block_size=size, data_format="NHWC") if size > 1 else g.op("Identity", x)
     g.put(node.outputs[0], y, channels_last(4))
 
 

@@ -161,17 +161,19 @@ class Translation:
         weights = weights.T if node.attrs.get("transB") else weights
         return weights, self.per_channel(bias, self.shape(node.outputs[0])) if bias else None
 
-    def image_resize(self, node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def plane_resize(self, node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """A Resize's height and width before and after, if those alone tell its scales."""
         before, after, scales = self.shape(node.inputs[0]), self.shape(node.outputs[0]), optional_input(node, 2)
-        require(len(before) == 4 and before[:2] == after[:2] and 0 not in before + after, "other than an image's size")
+        require(
+            len(before) > 1 and before[:-2] == after[:-2] and 0 not in before + after, "other than the last two axes"
+        )
         stretched = node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
         require(stretched and not node.attrs.get("antialias"), "antialias, or a kept aspect ratio")
         if scales and self.static(scales).size:
-            axes = list(node.attrs.get("axes", range(4)))
+            axes = list(node.attrs.get("axes", range(len(before))))
             whole = np.array_equal(np.take(before, axes) * self.static(scales).astype(np.float64), np.take(after, axes))
             require(whole, "scales that give no whole size")
-        return before[2:], after[2:]
+        return before[-2:], after[-2:]
 
     def require_plain_floats(self, node: Node) -> None:
         """For formats whose layers know only non-empty float32 batches."""

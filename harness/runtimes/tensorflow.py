@@ -17,6 +17,7 @@ import numpy as np
 from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Tool, Unsupported
 
 _LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
+_FUSED = re.compile(r"Fused conv|\b_(Mkl\w*)?Fused")
 _CONVERTER_LACKS = re.compile(
     r"neither a custom op nor a flex op|not supported by the native TFLite runtime"
     r"|'tfl\.\w+' op (operand|result) #\d+ must be .*tensor of"
@@ -72,7 +73,9 @@ class _TensorFlowTool(Tool):
         try:
             yield
         except self.tf.errors.OpError as error:
-            if isinstance(error, self.tf.errors.UnimplementedError) or _LACKS.search(error.message):
+            lacks = isinstance(error, self.tf.errors.UnimplementedError) or _LACKS.search(error.message)
+            # A fused op is not in the model: Grappler put it there, in place of ops that work.
+            if lacks and not _FUSED.search(error.message):
                 raise Unsupported(error.message) from error
             raise
 
