@@ -1,0 +1,94 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from text_models import text_artifact, trial, warm_executor
+
+from archdiff.generators.formats import write
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
+from archdiff.harness.runtimes.openvino import OpenVINO
+from archdiff.harness.session import Request
+from archdiff.harness.targets import native
+
+IMAGE = Input("x", np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 2, 4, 4))
+WEIGHTS = Constant("w", np.linspace(-0.7, 0.9, 24, dtype=np.float32).reshape(3, 2, 2, 2))
+TWO_OUTPUTS = text_artifact("(float[N,3] a, float unused, int32 b) => (float[N,3] y, int32 z) {y = Exp(a) z = Neg(b)}")
+
+executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+def written(format, *nodes, constants=()):
+    graph = Graph(inputs=(IMAGE,), constants=constants, nodes=nodes, outputs=nodes[-1].outputs, opset=17)
+    return write(Model.of(graph), format)
+
+
+def convolution(format):
+    return written(format, Node("Conv", ("x", "w"), ("c",), {}), Node("Relu", ("c",), ("y",), {}), constants=(WEIGHTS,))
+
+
+@pytest.mark.parametrize(
+    ("source", "format"),
+    [
+        ("onnx", "onnx"),
+        ("onnx-external", "onnx-external"),
+        ("graphdef", "graphdef"),
+        pytest.param("graphdef", "savedmodel", marks=pytest.mark.matrix),
+        pytest.param("graphdef", "tflite", marks=pytest.mark.matrix),
+        pytest.param("caffe", "caffe", marks=pytest.mark.matrix),
+    ],
+)
+def test_each_format_is_read(executor, source, format):
+    result = trial(executor, "openvino", convolution(source), format=format)
+    assert result.verdict == "pass", result.detail
+
+
+def test_tensors_are_matched_by_name(executor):
+    backwards = replace(TWO_OUTPUTS, outputs=("z", "y"), readings=(TWO_OUTPUTS.readings[0][::-1],))
+    assert trial(executor, "openvino", replace(backwards, inputs=dict(reversed(backwards.inputs.items())))).passed
+
+
+def test_a_users_model_is_described(executor):
+    info = executor.guests.session(native(), OpenVINO).call(Request("describe", "onnx", TWO_OUTPUTS.files)).info
+    assert (info["inputs"][0], info["outputs"]) == ({"name": "a", "dtype": "float32", "shape": [None, 3]}, ["y", "z"])
+
+
+@pytest.mark.parametrize(
+    "graph", ["(float[2,2] x) => (float y) {y = Det(x)}", "(double[2] x) => (double[2] y) {y = Exp(x)}"]
+)
+def test_a_missing_op_or_dtype_is_unsupported(executor, graph):
+    assert trial(executor, "openvino", text_artifact(graph)).verdict == "unsupported"
+
+
+def test_a_damaged_model_is_an_error(executor):
+    assert trial(executor, "openvino", replace(TWO_OUTPUTS, files={"model.onnx": b"\xff" * 9})).verdict == "error"
+
+
+def test_the_telemetry_package_is_never_loaded():
+    code = "import sys; from archdiff.harness.runtimes.openvino import OpenVINO; OpenVINO().start(); "
+    code += "print(*(name for name, module in sys.modules.items() if module))"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "openvino" in modules
+    assert not [name for name in modules if name.startswith("openvino_telemetry")]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("arch", ["x86_64", "aarch64"])
+def test_the_wheel_runs_in_a_guest(executor, arch):
+    result = trial(executor, "openvino", convolution("onnx"), arch)
+    assert (result.verdict, result.session.hello["machine"]) == ("pass", arch)
+
+
+@pytest.mark.matrix
+def test_model_optimizer_zooms_to_8_where_interp_gives_7(executor):
+    artifact = written("caffe", Node("Interp", ("x",), ("y",), {"zoom_factor": 2}))
+    result = trial(executor, "openvino", artifact, format="caffe")
+    assert result.detail == "expected shape [1, 2, 7, 7], got [1, 2, 8, 8]"
+
+
+@pytest.mark.matrix
+def test_model_optimizer_accepts_a_scale_with_no_weights(executor):
+    result = trial(executor, "openvino", written("caffe", Node("Scale", ("x",), ("y",), {})), format="caffe")
+    assert result.verdict == "pass", result.detail

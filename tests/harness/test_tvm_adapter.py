@@ -1,0 +1,125 @@
+import json
+import platform
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from text_models import text_artifact, trial, warm_executor
+
+from archdiff.harness.compare import compare
+from archdiff.harness.runtimes.tvm import ARCHS, TVM
+from archdiff.harness.runtimes.tvm_compiler import TARGETS, TVMCompiler
+from archdiff.harness.session import Request
+from archdiff.harness.targets import native
+
+BRANCHES = """(bool c, float[2] x) => (float[2] y) {
+    y = If(c) <then_branch = a () => (float[2] p) {p = Neg(x)}, else_branch = b () => (float[2] q) {q = Exp(x)}>}"""
+MODELS = {
+    "kernels-and-workspace": text_artifact("""(float[1,1,4,4] x) => (float[1,4] y, float[1,1,4,4] r)
+        <float[1,1,2,2] w = {1.5, -2, 0.25, 3}, int64[2] s = {1, 4}>
+        {r = Relu(x) c = Conv <strides = [2, 2]> (r, w) f = Reshape(c, s) y = Softmax(f)}"""),
+    "constants-of-each-width": text_artifact("""(int8[2] a, int16[2] b, int32 c, int64[2] d, double[2] e)
+        => (int8[2] p, int16[2] q, int32 r, int64[2] s, double[2] t, bool[2] u)
+        <int8[2] i = {1, 2}, int16[2] j = {1, 258}, int32 k = {16909060}, int64[2] l = {1, 4294967298},
+         double[2] m = {1.5, -0.1}>
+        {p = Add(a, i) q = Add(b, j) r = Add(c, k) s = Add(d, l) t = Mul(e, m) u = Less(e, m)}"""),
+    "symbolic-sizes": text_artifact("""(float[N,2,2] x) => (float[N,4] y, int64[3] z)
+        <int64[2] s = {-1, 4}> {t = Tanh(x) y = Reshape(t, s) z = Shape(x)}"""),
+    "size-from-data": text_artifact("(float[3] x, int64[2] s) => (float[A,B] y) {y = Expand(x, s)}", s=[2, 3]),
+    "no-kernel": text_artifact("(float[2] x) => (float[2] y) {y = Identity(x)}"),
+    "empty": text_artifact("(float[0,2] x) => (float[0,2] y) {y = Relu(x)}"),
+    "scan": text_artifact("(float[3,4] x) => (float[3,4] y) <int64 a = {1}> {y = CumSum(x, a)}"),
+    "then": text_artifact(BRANCHES, c=True),
+    "else": text_artifact(BRANCHES, c=False),
+}
+TOP_K = text_artifact("(float[5] x) => (float[2] v, int64[2] i) <int64[1] k = {2}> {v, i = TopK(x, k)}")
+
+executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+def plan_of(executor, artifact):
+    """What a guest of this machine's architecture would get. It needs no image."""
+    options = {"arch": platform.machine()}
+    if packages := TVMCompiler.host_packages("native"):
+        options["host_tools"] = executor.guests.images.host_tools(packages)
+    request = Request("convert", "onnx", artifact.files, options=options)
+    outcome = executor.guests.session(native(), TVMCompiler).call(request)
+    assert outcome.status == "ok", outcome.message
+    return dict(outcome.files)
+
+
+def follow(executor, files, artifact):
+    return executor.guests.session(native(), TVM).call(Request("run", "onnx", files, artifact.inputs, artifact.outputs))
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("name", ["kernels-and-workspace", "symbolic-sizes", "no-kernel"])
+def test_the_virtual_machine_runs_natively(executor, name, optimize):
+    result = trial(executor, "tvm", MODELS[name], optimize=optimize)
+    assert result.verdict == "pass", result.detail
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_plan_gives_the_references_answer(executor, name):
+    outcome = follow(executor, plan_of(executor, MODELS[name]), MODELS[name])
+    assert outcome.status == "ok", outcome.message
+    assert compare(MODELS[name].readings, outcome.outputs).verdict == "pass"
+
+
+def test_only_optimizations_fuse(executor):
+    chain = text_artifact("(float[4] x) => (float[4] y) {e = Exp(x) y = Neg(e)}")
+    libraries = [trial(executor, "tvm", chain, optimize=mode).request.files["executable.so"] for mode in (True, False)]
+    assert [b"__tvm_ffi_fused_" in library for library in libraries] == [True, False]
+
+
+def test_constants_travel_little_endian(executor):
+    artifact = text_artifact("(int32[2] x) => (int32[2] y) <int32[2] k = {1, 16909060}> {y = Add(x, k)}")
+    assert plan_of(executor, artifact)["constants.bin"] == bytes([1, 0, 0, 0, 4, 3, 2, 1])
+
+
+def test_outputs_come_in_the_order_asked_for(executor):
+    artifact = MODELS["kernels-and-workspace"]
+    backwards = replace(artifact, outputs=artifact.outputs[::-1], readings=(artifact.readings[0][::-1],))
+    assert trial(executor, "tvm", backwards).verdict == "pass"
+
+
+def test_a_missing_op_is_unsupported(executor):
+    result = trial(executor, "tvm", text_artifact("(float[2,2] x) => (float y) {y = Det(x)}"))
+    assert (result.verdict, result.outcome.stage) == ("unsupported", "convert")
+
+
+def test_a_damaged_model_is_an_error(executor):
+    assert trial(executor, "tvm", replace(TOP_K, files={"model.onnx": b"\xff" * 9})).verdict == "error"
+
+
+def test_what_needs_tvms_runtime_library_runs_only_natively(executor):
+    assert trial(executor, "tvm", TOP_K).verdict == "pass"
+    outcome = follow(executor, plan_of(executor, TOP_K), TOP_K)
+    assert outcome.status == "unsupported"
+    assert "tvm.contrib.sort.topk" in outcome.message
+
+
+def test_a_kernels_own_error_comes_through(executor):
+    artifact = text_artifact("(float[4] x) => (float[4] y) {y = Exp(x)}")
+    files = plan_of(executor, artifact)
+    wrong = replace(artifact, inputs={"x": np.ones(5, np.float32)})
+    assert "match_cast error" in follow(executor, files, wrong).message
+    plan = json.loads(files["plan.json"])
+    plan["body"][1] = [step for step in plan["body"][1] if step[1][1] != "vm.builtin.match_shape"]
+    outcome = follow(executor, files | {"plan.json": json.dumps(plan).encode()}, wrong)
+    assert outcome.status == "error"
+    assert "shape[0]" in outcome.message
+
+
+def test_the_runtime_and_the_compiler_agree_on_architectures():
+    assert set(ARCHS) == set(TARGETS)
+    assert TVM.needs("armv7").missing
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("arch", ARCHS)
+def test_cross_compiled_kernels_run_in_a_guest(executor, arch, name):
+    result = trial(executor, "tvm", MODELS[name], arch)
+    assert result.verdict == "pass", result.detail
+    assert result.session.hello["machine"] == arch

@@ -1,0 +1,50 @@
+"""Models in ONNX's text form, with the answers of ONNX's own reference, and guests to run them in."""
+
+from contextlib import closing
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from archdiff.generators.artifact import Artifact, Bounded
+from archdiff.harness.executor import Executor
+from archdiff.harness.guests import Guests
+from archdiff.harness.progress import Display
+from archdiff.harness.routes import FORMATS, Route
+from archdiff.harness.runtimes import runtime
+from archdiff.harness.settings import load_settings
+from archdiff.harness.targets import parse_target
+
+FREE_SIZE = 3
+
+
+def text_artifact(graph, **given):
+    """Inputs that are not given get seeded values, and free axes the size FREE_SIZE."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> graph {graph}')
+    random = np.random.default_rng(0)
+    inputs = {}
+    for value in model.graph.input:
+        kind = value.type.tensor_type
+        shape = [FREE_SIZE if size.dim_param else size.dim_value for size in kind.shape.dim]
+        data = given.get(value.name, random.uniform(-2, 2, shape))
+        inputs[value.name] = np.asarray(data).astype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+    reading = tuple(_bounded(np.asarray(data)) for data in ReferenceEvaluator(model).run(None, inputs))
+    outputs = tuple(value.name for value in model.graph.output)
+    return Artifact("onnx", {"model.onnx": model.SerializeToString()}, inputs, outputs, (reading,))
+
+
+def _bounded(data):
+    if data.dtype.kind != "f":
+        return Bounded(data, data.dtype)
+    return Bounded(data.astype(np.float64), data.dtype, np.full(data.shape, 1e-5))
+
+
+def warm_executor():
+    """The body of a fixture."""
+    with closing(Guests(load_settings(), Display())) as guests:
+        yield Executor(guests)
+
+
+def trial(executor, name, artifact, arch="native", format="onnx", optimize=True):
+    route = Route(runtime(name), parse_target(arch, executor.settings), FORMATS[format], optimize=optimize)
+    return executor.run(route, artifact)
