@@ -4,6 +4,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Artifact, Bounded, Inexpressible
 from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.families import FAMILIES
+from archdiff.generators.families.fusion import fusion_models
 from archdiff.generators.families.random import random_models
 from archdiff.generators.focus import Focus
 from archdiff.generators.formats import write
@@ -27,6 +28,7 @@ __all__ = [
     "Tensor",
     "bounds",
     "built",
+    "fusion_models",
     "grow",
     "op",
     "random_models",

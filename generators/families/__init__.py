@@ -6,10 +6,22 @@ from collections.abc import Callable
 
 from hypothesis.strategies import SearchStrategy
 
+from archdiff.generators.families.batchnorm_first import batchnorm_first
+from archdiff.generators.families.empty_scale import empty_scale
+from archdiff.generators.families.fusion import fusion_models
 from archdiff.generators.families.random import random_models
+from archdiff.generators.families.reshape_pad import reshape_pad
+from archdiff.generators.families.tensor_list import tensor_list
+from archdiff.generators.families.zoomed_interp import zoomed_interp
 from archdiff.generators.focus import Focus
 from archdiff.generators.model import Model
 
 FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
+    "batchnorm-first": batchnorm_first,
+    "empty-scale": empty_scale,
+    "zoomed-interp": zoomed_interp,
+    "reshape-pad": reshape_pad,
+    "tensor-list": tensor_list,
     "random": random_models,
+    "fusion": fusion_models,
 }

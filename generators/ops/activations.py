@@ -90,6 +90,8 @@ _monotonic("Acosh", np.arccosh, 1, domain=(1.05, 200))
 _monotonic("Sinh", np.sinh, 1, domain=(-10, 10))
 _monotonic("Cosh", np.cosh, 1, domain=(-10, 10))  # even, so the interval's far end still bounds it
 _monotonic("Softsign", lambda v: v / (1 + np.abs(v)), 0)
+_monotonic("Expm1", np.expm1, 0, domain=(-80, 10))
+_monotonic("Log1p", np.log1p, 0, domain=(-0.9, 1e4))
 
 
 @op("Sin", "Cos", domain=(-100, 100))
