@@ -155,6 +155,9 @@ def _concat(net: CaffeNet, node: Node) -> None:
 @LOWERINGS.of("Split")
 def _split(net: CaffeNet, node: Node) -> None:
     axis = net.axis(node, 0)
+    if len(node.outputs) == 1:
+        net.simple(node, "Power", power_param={"power": 1.0})
+        return
     points = list(accumulate(net.shape(name)[axis] for name in node.outputs[:-1]))
     bottom, tops = net.blob(node.inputs[0]), list(map(net.blob, node.outputs))
     net.layer("Slice", [bottom], tops, slice_param={"axis": axis, "slice_point": points})
@@ -171,7 +174,7 @@ def _reshape(net: CaffeNet, node: Node) -> None:
 @LOWERINGS.of("Gemm", "MatMul")
 def _inner_product(net: CaffeNet, node: Node) -> None:
     weights, bias = net.dense(node)
-    params = {"num_output": weights.shape[1], "bias_term": bias is not None}
+    params = {"num_output": weights.shape[1], "bias_term": bias is not None, "axis": net.rank(node.inputs[0]) - 1}
     net.simple(node, "InnerProduct", [weights.T] if bias is None else [weights.T, bias], inner_product_param=params)
 
 

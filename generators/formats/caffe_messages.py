@@ -59,7 +59,7 @@ FIELDS: Table = {
     "EltwiseParameter": {"operation": (1, "EltwiseOp"), "coeff": (2, "repeated float")},
     "ELUParameter": {"alpha": (1, "float")},
     "FlattenParameter": {"axis": (1, "int32")},
-    "InnerProductParameter": {"num_output": (1, "uint32"), "bias_term": (2, "bool")},
+    "InnerProductParameter": {"num_output": (1, "uint32"), "bias_term": (2, "bool"), "axis": (5, "int32")},
     "InputParameter": {"shape": (1, "repeated BlobShape")},
     "InterpParameter": {
         "height": (1, "int32"),

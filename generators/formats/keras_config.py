@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from archdiff.generators.artifact import Artifact, Inexpressible
-from archdiff.generators.formats.layouts import Layout, LayoutTranslation, channels_last
+from archdiff.generators.formats.layouts import Layout, LayoutTranslation, channels_last, plain
 from archdiff.generators.formats.translation import Lowerings, Window, optional_input, require
 from archdiff.generators.graph import Node
 
@@ -97,7 +97,7 @@ def write(model: Model) -> Artifact:
     for tensor in tensors:
         shared = tensor in outputs or tensor in k.feeds
         outputs.append(k.layer("Activation", [tensor], activation="linear") if shared else tensor)
-    layers = _needed(k.layers, outputs)
+    layers = _in_keras_order(k.layers, outputs)
     names = {layer["name"] for layer in layers}
     inputs = {name: data for name, data in k.feeds.items() if name in names}
     config = {
@@ -132,12 +132,24 @@ def _require_one_batch(k: KerasModel) -> None:
     require(len(batches) == 1, "keras-config cannot change the batch axis")
 
 
-def _needed(layers: list[dict[str, Any]], outputs: list[str]) -> list[dict[str, Any]]:
-    needed = set(outputs)
-    for layer in reversed(layers):
-        if layer["name"] in needed:
-            needed.update(source[0] for call in layer["inbound_nodes"] for source in call)
-    return [layer for layer in layers if layer["name"] in needed]
+def _in_keras_order(layers: list[dict[str, Any]], outputs: list[str]) -> list[dict[str, Any]]:
+    """The layers that the outputs need, in the order of `model.layers`, by which an HDF5 file's weights are matched.
+
+    That is by falling distance from the outputs, and then as a depth-first walk from the outputs meets them.
+    """
+    sources = {layer["name"]: [source[0] for call in layer["inbound_nodes"] for source in call] for layer in layers}
+    met: dict[str, int] = {}
+    pending = outputs[::-1]
+    while pending:
+        if (name := pending.pop()) not in met:
+            met[name] = len(met)
+            pending += sources[name][::-1]
+    depth = dict.fromkeys(met, 0)
+    for name in reversed(sources):
+        for source in sources[name] if name in met else ():
+            depth[source] = max(depth[source], depth[name] + 1)
+    needed = [layer for layer in layers if layer["name"] in met]
+    return sorted(needed, key=lambda layer: (-depth[layer["name"]], met[layer["name"]]))
 
 
 @LOWERINGS.of(*_ACTIVATIONS)
@@ -227,7 +239,7 @@ def _spatial(k: KerasModel, kind: str, x: str, key: str, pairs: Sequence[Sequenc
 def _pad(k: KerasModel, node: Node) -> None:
     pads, layout = k.zero_pads(node), k.image_layout(node)
     if pads[1].any():
-        layout = tuple(range(len(layout)))  # the tensor has its channels last already
+        layout = plain(len(layout))  # the tensor has its channels last already
     require(not pads[0].any() and not pads[layout[-1]].any(), "pads on the batch or the channels")
     pads, x = pads[list(layout[1:-1])], k.get(node.inputs[0], layout)
     if (pads >= 0).all() or (pads > 0).any():
@@ -292,7 +304,7 @@ def _batch_norm(k: KerasModel, node: Node) -> None:
 def _dense(k: KerasModel, node: Node) -> None:
     kernel, bias = k.dense(node)
     weights = {"kernel": kernel} if bias is None else {"kernel": kernel, "bias": bias}
-    k.simple(node, "Dense", (0, 1), weights, units=kernel.shape[1], use_bias=bias is not None)
+    k.simple(node, "Dense", plain(k.rank(node.inputs[0])), weights, units=kernel.shape[1], use_bias=bias is not None)
 
 
 @LOWERINGS.of("Resize")
@@ -303,7 +315,11 @@ def _resize(k: KerasModel, node: Node) -> None:
         node.attrs.get("mode", "nearest"),
         node.attrs.get("coordinate_transformation_mode", "half_pixel"),
     )
-    require(mode != "cubic" and coordinates == "half_pixel" and not np.mod(after, before).any(), "no plain upsampling")
+    require(mode != "cubic" and coordinates == "half_pixel", f"{mode} with {coordinates}")
+    if np.mod(after, before).any():
+        require(mode == "linear", "nearest, other than for upsampling")
+        k.simple(node, "Resizing", channels_last(4), height=after[0], width=after[1], interpolation="bilinear")
+        return
     require(mode == "linear" or node.attrs.get("nearest_mode", "round").startswith("round"), "this rounding")
     size, interpolation = np.floor_divide(after, before).tolist(), "bilinear" if mode == "linear" else "nearest"
     k.simple(node, "UpSampling2D", channels_last(4), size=size, interpolation=interpolation)

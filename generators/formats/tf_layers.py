@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from archdiff.generators.formats.layouts import Layout, arranged, channels_last
+from archdiff.generators.formats.layouts import Layout, arranged, channels_last, plain
 from archdiff.generators.formats.tf_graph import INT32, LOWERINGS, TfGraph
 from archdiff.generators.formats.translation import Window, optional_input, require
 from archdiff.generators.graph import Node
@@ -170,7 +170,7 @@ def _instance_norm(g: TfGraph, node: Node) -> None:
 @LOWERINGS.of("LayerNormalization")
 def _layer_norm(g: TfGraph, node: Node) -> None:
     rank = g.rank(node.inputs[0])
-    _standardize(g, node, tuple(range(rank)), range(g.axis(node, -1), rank))
+    _standardize(g, node, plain(rank), range(g.axis(node, -1), rank))
 
 
 @LOWERINGS.of("LRN")

@@ -155,7 +155,7 @@ class Translation:
     def dense(self, node: Node) -> tuple[np.ndarray, np.ndarray | None]:
         """A Gemm or MatMul as a fully connected layer's [inputs, outputs] weights and bias."""
         weights, bias = self.weights(node.inputs[1]), optional_input(node, 2)
-        require(self.rank(node.inputs[0]) == weights.ndim == 2, "operands that are not matrices")
+        require(self.rank(node.inputs[0]) >= weights.ndim == 2, "weights that are no matrix")
         plain = node.attrs.get("alpha", 1) == 1 and node.attrs.get("beta", 1) == 1 and not node.attrs.get("transA")
         require(plain, "alpha, beta or transA")
         weights = weights.T if node.attrs.get("transB") else weights

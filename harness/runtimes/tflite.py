@@ -155,8 +155,7 @@ class _CInterpreter:
         tensor = self._c.TfLiteInterpreterGetOutputTensor(self._handle, index)
         details = self._details(tensor, index)
         data = np.empty(details["shape"], details["dtype"])
-        if data.size:
-            self._library.check(self._c.TfLiteTensorCopyToBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
+        self._library.check(self._c.TfLiteTensorCopyToBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
         return data
 
 
@@ -217,7 +216,10 @@ class TFLite(Runtime):
                 loaded.set_tensor(tensor["index"], np.asarray(data, data.dtype.newbyteorder("="), order="C"))
             loaded.invoke()
             tensors = loaded.get_output_details()
-            outputs = [loaded.get_tensor(tensor["index"]) for tensor in tensors]
+            # LiteRT's Python binding has no array to give for a tensor without elements.
+            outputs = [
+                loaded.get_tensor(t["index"]) if all(t["shape"]) else np.empty(t["shape"], t["dtype"]) for t in tensors
+            ]
         names = [tensor["name"] for tensor in tensors]
         # The converter keeps the outputs' order, but has only one name for two outputs that it found to be the same.
         if not job.outputs or (len(job.outputs) == len(names) and not set(job.outputs) <= set(names)):
