@@ -17,6 +17,12 @@ LACKS = re.compile(
     r"|not (yet |currently )?supported|isn't supported|[Oo]nly .{1,80} supported|supports? only|only supports?"
     r"|[Nn]ot [Ii]mplemented|is supported only|There is no registered \"infer\" function|has no field named"
 )
+# What every front end's error starts with. It would crowd out the words that tell two faults apart.
+PREAMBLE = re.compile(
+    r"^(Exception from src/inference/\S+|Check 'false' failed at \S+|FrontEnd API failed with \w+:"
+    r"|Model wasn't fully converted\..*log:)\n",
+    re.MULTILINE,
+)
 CONFIGURATION = {
     "EXECUTION_MODE_HINT": "ACCURACY",
     "INFERENCE_PRECISION_HINT": "f32",
@@ -39,9 +45,13 @@ def _honest_refusals() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if LACKS.search(str(error)):
-            raise Unsupported(str(error)) from error
-        raise
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__:  # Model Optimizer wraps an error in several that only say where it was
+            causes.append(causes[-1].__cause__)
+        message = PREAMBLE.sub("", str(causes[-1]))
+        if any(LACKS.search(str(cause)) for cause in causes):
+            raise Unsupported(message) from error
+        raise RuntimeError(message if len(causes) == 1 else f"{causes[-1]!r}\n{error}") from error
 
 
 class OpenVINO(Runtime):

@@ -71,12 +71,17 @@ class TVM(Runtime):
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         names = json.loads(job.files["signature.json"])
         inputs = [job.inputs[name] for name in names["inputs"]]
-        if isinstance(loaded, Machine):
-            result = loaded.run(inputs)
-        else:
-            result = loaded["main"](*(self.tvm.runtime.tensor(np.asarray(data, order="C")) for data in inputs))
+        result = loaded.run(inputs) if isinstance(loaded, Machine) else self._run_natively(loaded, inputs)
         outputs = dict(zip(names["outputs"], result if len(names["outputs"]) > 1 else [result], strict=True))
         return [_array(outputs[name]) for name in job.outputs or outputs]
+
+    def _run_natively(self, machine: Any, inputs: Sequence[np.ndarray]) -> Any:
+        try:
+            return machine["main"](*(self.tvm.runtime.tensor(np.asarray(data, order="C")) for data in inputs))
+        except Exception as error:
+            if re.search(r"Unsupported \w+ dtype", str(error)):
+                raise Unsupported(str(error)) from error
+            raise
 
 
 def _array(value: Any) -> np.ndarray:
@@ -285,11 +290,13 @@ class Machine:
             self.kernels = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
         except OSError as error:
             os.close(descriptor)
+            if str(error).endswith("__truncdfhf2"):  # on architectures whose libgcc has none
+                raise _lacking("__truncdfhf2") from None
             raise OSError(str(error).replace(f"/proc/self/fd/{descriptor}", "kernels.so")) from None
         weakref.finalize(self, _close, self.kernels._handle, descriptor)
         if hasattr(self.kernels, "__TVMFFIEnvModLookupFromImports"):
             names = sorted({name.decode() for name in re.findall(rb"tvm\.contrib\.[\w.]+", library)})
-            raise Unsupported(f"the kernels call libtvm_runtime, which Debian lacks: {', '.join(names)}")
+            raise _lacking(", ".join(names))
         for name, service in _SERVICES.items():
             if hasattr(self.kernels, name):
                 c_void_p.in_dll(self.kernels, name).value = ctypes.cast(service, c_void_p).value
@@ -305,7 +312,7 @@ class Machine:
                 return None
             case ["builtin", name, arguments]:
                 if name not in _BUILTINS:
-                    raise Unsupported(f"the model calls libtvm_runtime, which Debian lacks: {name}")
+                    raise _lacking(name)
                 return _BUILTINS[name](*map(self._evaluate, arguments))
             case ["kernel", name, arguments]:
                 return self._call(name, [self._evaluate(argument) for argument in arguments])
@@ -348,6 +355,10 @@ class Machine:
         parts = (ctypes.string_at(error.kind, error.kind_size), ctypes.string_at(error.message, error.message_size))
         self.ffi.TVMFFIObjectDecRef(handle)
         return b": ".join(parts).decode(errors="replace")
+
+
+def _lacking(functions: str) -> Unsupported:
+    return Unsupported(f"the model needs {functions} from TVM's full runtime, and Debian has only libtvm_ffi")
 
 
 def _close(handle: int, descriptor: int) -> None:

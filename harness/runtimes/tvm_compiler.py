@@ -69,9 +69,17 @@ class TVMCompiler(Converter):
 
     def convert(self, job: Job) -> Mapping[str, bytes]:
         arch = job.options["arch"]
-        target = self.tvm.target.Target({"kind": "llvm", **({} if arch == "native" else TARGETS[arch])})
+        machine = {} if arch == "native" else TARGETS[arch]
+        target = self.tvm.target.Target({"kind": "llvm", "opt-level": 3 if job.optimize else 0, **machine})
         model = self.onnx.load(job.path()) if len(job.files) > 1 else self.onnx.load_from_string(job.data)
-        module = self._lower(self._import(model), target, job.optimize)
+        try:
+            module = self._lower(self.from_onnx(model), target, job.optimize)
+        except Exception as error:
+            if "type: SPARSE_TENSOR" in str(error):
+                raise Unsupported("TVM cannot parse a sparse tensor") from error
+            if isinstance(error, NotImplementedError) or _LACKS.search(str(error)):
+                raise Unsupported(str(error) or type(error).__name__) from error
+            raise
         job.scratch.mkdir(parents=True, exist_ok=True)
         kernels = {name: body for name, body in module.functions.items() if isinstance(body, self.tvm.tirx.PrimFunc)}
         if arch == "native" and kernels:  # TVM exports an executable with no kernel only through a C compiler
@@ -88,14 +96,6 @@ class TVMCompiler(Converter):
             compiled.write_to_file(str(job.scratch / "kernels.o"))
             files["kernels.so"] = _link([job.scratch / "kernels.o"], job.scratch / "kernels.so", job)
         return files
-
-    def _import(self, model: Any) -> Any:
-        try:
-            return self.from_onnx(model)
-        except Exception as error:
-            if isinstance(error, NotImplementedError) or _LACKS.search(str(error)):
-                raise Unsupported(str(error) or type(error).__name__) from error
-            raise
 
     def _lower(self, module: Any, target: Any, optimize: bool) -> Any:
         """Optimized is TVM's CPU pipeline, which folds constants and fuses. Plain is that of `tvm.compile`."""

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from text_models import text_artifact, trial, warm_executor
 
+from archdiff.generators.formats import write
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
 from archdiff.harness.compare import compare
 from archdiff.harness.runtimes.tvm import ARCHS, TVM
 from archdiff.harness.runtimes.tvm_compiler import TARGETS, TVMCompiler
@@ -86,6 +89,19 @@ def test_outputs_come_in_the_order_asked_for(executor):
 def test_a_missing_op_is_unsupported(executor):
     result = trial(executor, "tvm", text_artifact("(float[2,2] x) => (float y) {y = Det(x)}"))
     assert (result.verdict, result.outcome.stage) == ("unsupported", "convert")
+
+
+def test_a_sparse_constant_is_unsupported(executor):
+    model = Model.of(
+        Graph(
+            inputs=(Input("x", np.ones(2, np.float32)),),
+            constants=(Constant("k", np.array([0, 2], np.float32)),),
+            nodes=(Node("Add", ("x", "k"), ("y",), {}),),
+            outputs=("y",),
+            opset=17,
+        )
+    )
+    assert trial(executor, "tvm", write(model, "onnx-sparse")).detail == "TVM cannot parse a sparse tensor"
 
 
 def test_a_damaged_model_is_an_error(executor):
