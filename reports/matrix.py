@@ -66,6 +66,11 @@ def known_ids(report: Report) -> set[str]:
     return {finding.id for finding in report.findings if finding.known}
 
 
+def compared(cell: Cell) -> bool:
+    """Whether any model passed or failed."""
+    return any(cell.verdicts.get(verdict) for verdict in ("pass", *FAILURES))
+
+
 def counts_of(cell: Cell, known: set[str]) -> Counter[str]:
     """A cell's verdicts under the names in COUNTS: failures that no known finding explains are "fail"."""
     failures = sum(cell.verdicts.get(verdict, 0) for verdict in FAILURES)

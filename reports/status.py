@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from archdiff.reports.matrix import cells_of
-from archdiff.reports.results import FAILURES, Report
+from archdiff.reports.matrix import cells_of, compared
+from archdiff.reports.results import Report
 from archdiff.reports.wording import counted, one_line
 
 
@@ -29,7 +29,7 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3, f"The run lacks results for {one_line(', '.join(missing), 300)}{so_far}"
     if new:
         return 1, f"{counted(new, 'new finding')}."
-    if not any(cell.verdicts.get(verdict) for cell in cells_of(report) for verdict in ("pass", *FAILURES)):
+    if not any(map(compared, cells_of(report))):
         return 3, "Nothing was compared: no model passed or failed."
     known = f" ({len(report.findings)} known)" if report.findings else ""
     return 0, f"No new findings{known}."

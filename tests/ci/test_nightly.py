@@ -1,0 +1,132 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from sample_reports import cell, finding, report
+
+from archdiff.harness.architectures import ARCHITECTURES
+from archdiff.harness.runtimes import RUNTIMES, runtime
+from archdiff.reports.results import Gap
+from archdiff.reports.store import Journal, load, save
+
+REPOSITORY = Path(__file__).parents[2]
+TWO_SHARDS = 'version = 1\nseconds = 60\n[[entry]]\narch = "s390x"\nshards = 2\nrequired = ["opencv"]\n'
+
+
+def nightly(*arguments, python=()):
+    command = [sys.executable, *python, "-m", "ci.nightly", *map(str, arguments)]
+    return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+
+
+def plan(*arguments):
+    """With -S, since the workflow plans before it installs anything."""
+    planned = nightly("--plan", *arguments, python=["-S"])
+    assert planned.returncode == 0, planned.stderr
+    outputs = dict(line.split("=", 1) for line in planned.stdout.splitlines())
+    return outputs | {"jobs": [job["name"] for job in json.loads(outputs["jobs"])]}
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def merge():
+        (tmp_path / "matrix.toml").write_text(TWO_SHARDS)
+        status = nightly("--merge", "--matrix", tmp_path / "matrix.toml", "--report-dir", tmp_path).returncode
+        return status, load(tmp_path)
+
+    return merge
+
+
+def test_the_matrix_has_every_architecture_and_each_night_a_new_seed():
+    first, second = plan(), plan("--arch=", "--runtime=")
+    assert {"native-1", *(f"{arch.name}-1" for arch in ARCHITECTURES)} <= set(first["jobs"])
+    assert first["jobs"] == second["jobs"]
+    assert first["seed"] != second["seed"]
+    assert plan("--seed", 0)["seed"] == "0"
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_the_matrix_requires_a_runtime_only_where_it_exists(name):
+    jobs = plan("--runtime", name, "--shards", 1)["jobs"]
+    assert jobs
+    assert not [arch for arch in ARCHITECTURES if f"{arch.name}-1" in jobs and runtime(name).needs(arch.name).missing]
+
+
+def test_a_night_can_be_narrowed():
+    assert plan("--arch", "s390x,armv7", "--runtime", "tvm")["jobs"] == ["s390x-1", "s390x-2"]
+    both_ways = ["x86_64-1", "s390x-1", "x86_64-from-s390x-1", "s390x-from-x86_64-1"]
+    assert plan("--arch", "s390x,x86_64", "--shards", 1)["jobs"] == both_ways
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--arch sparc", "unknown architecture 'sparc'; choose from native, "),
+        ("--runtime caffe2", "unknown runtime 'caffe2'; choose from onnxruntime, "),
+        ("--arch armv7 --runtime tensorflow", "no entry has tensorflow on armv7"),
+        ("--job s390x-9", "unknown job"),
+        ("--time 0", "--time"),
+    ],
+)
+def test_bad_usage_is_named(arguments, message):
+    refused = nightly(*arguments.split())
+    assert refused.returncode == 2
+    assert message in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TWO_SHARDS.replace("shards", "shard"), "unknown key 'shard'"),
+        (TWO_SHARDS.replace("shards = 2", "shards = 0"), "shards cannot be 0"),
+        (TWO_SHARDS.replace('["opencv"]', "[]"), "required is missing"),
+        (TWO_SHARDS.replace("version = 1", "version = 2"), "version must be 1"),
+        (TWO_SHARDS + '[[entry]]\narch = "s390x"\nrequired = ["tvm"]', "both make the job s390x-1"),
+        ("[[", "matrix.toml: "),
+    ],
+    ids=range(6),
+)
+def test_a_bad_matrix_is_named(tmp_path, text, message):
+    (tmp_path / "matrix.toml").write_text(text)
+    refused = nightly("--plan", "--matrix", tmp_path / "matrix.toml")
+    assert refused.returncode == 2
+    assert message in refused.stderr
+
+
+def test_known_findings_and_optional_gaps_pass(tmp_path, merge):
+    for shard in (1, 2):
+        save(
+            report(finding(known=True), gaps=[Gap("s390x", "openvino", "no wheel")]), tmp_path / f"parts/s390x-{shard}"
+        )
+    status, merged = merge()
+    assert (status, merged.findings[0].count, merged.summary.seeds) == (0, 2, [7])
+    assert {"report.html", "summary.md", "junit.xml"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_a_job_with_no_report_fails_the_night(tmp_path, merge):
+    save(report(), tmp_path / "parts/s390x-1")
+    status, merged = merge()
+    assert (status, [(gap.runtime, gap.required) for gap in merged.gaps]) == (3, [("opencv", True)])
+    assert "s390x-2 left no report" in merged.gaps[0].reason
+
+
+def test_a_night_with_no_jobs_still_gives_a_report(merge):
+    status, merged = merge()
+    assert (status, len(merged.gaps)) == (3, 2)
+
+
+def test_a_required_cell_that_compared_nothing_fails_the_night(tmp_path, merge):
+    for shard in (1, 2):
+        save(report(cells=[cell(unsupported=4), cell(runtime="tvm", pass_=4)]), tmp_path / f"parts/s390x-{shard}")
+    status, merged = merge()
+    assert (status, [(gap.runtime, gap.required) for gap in merged.gaps]) == (3, [("opencv", True)])
+
+
+def test_a_killed_job_counts_but_fails_the_night(tmp_path, merge):
+    save(report(), tmp_path / "parts/s390x-1")
+    journal = Journal(tmp_path / "parts/s390x-2")
+    journal.checkpoint(report())
+    journal.close()
+    status, merged = merge()
+    assert (status, merged.summary.models, merged.gaps) == (3, 20, [])
