@@ -7,8 +7,10 @@ import json
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,8 @@ START_SECONDS = 600
 SLACK_SECONDS = 30
 MAX_BANNER = 1 << 16
 MAX_TEXT = 20_000
+HISTORY = 128
+MAX_REMEMBERED_BYTES = 1 << 18
 STATUSES = ("ok", "unsupported", "error", "crash", "timeout", "broken")
 STAGES = ("convert", "load", "run")
 
@@ -39,7 +43,7 @@ class StartFailed(HarnessError):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     type: str
     """run, convert or describe."""
@@ -99,6 +103,7 @@ class Session:
         self._hello: dict[str, str] | None = None
         self._in_flight: dict[int, Ticket] = {}
         self._sent = 0
+        self._history: deque[Request] = deque(maxlen=HISTORY)
 
     @property
     def hello(self) -> dict[str, str]:
@@ -112,7 +117,13 @@ class Session:
         self._ready()
         ticket = Ticket(request)
         self._send(ticket)
+        if sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES:
+            self._history.append(request)
         return ticket
+
+    def history_before(self, request: Request) -> list[Request]:
+        """The last small requests before this one, which may have left state in the worker."""
+        return list(takewhile(lambda earlier: earlier is not request, self._history))
 
     def wait(self, ticket: Ticket) -> Outcome:
         while ticket.outcome is None:

@@ -87,6 +87,8 @@ class Runtime(Tool):
     """Whether `Job.optimize` changes anything."""
     passes: ClassVar[tuple[str, ...]] = ()
     """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
+    repro: ClassVar[str] = ""
+    """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py. Without it, repro.py holds the whole adapter."""
 
     @classmethod
     def prepared_by(cls, format: str, arch: str) -> str | None:

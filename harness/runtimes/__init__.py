@@ -17,6 +17,7 @@ RUNTIMES = {
     "tvm": "tvm:TVM",
     "openvino": "openvino:OpenVINO",
     "opencv": "opencv:OpenCV",
+    "h5py": "hdf5:H5py",
 }
 CONVERTERS = {
     "onnx-writer": "onnx_package:OnnxWriter",
@@ -25,7 +26,6 @@ CONVERTERS = {
     "savedmodel-writer": "tensorflow:SavedModelWriter",
     "keras-writer": "keras_writers:KerasWriter",
     "h5py-writer": "keras_writers:H5Writer",
-    "h5py-reader": "keras_writers:H5Reader",
     "tvm-compiler": "tvm_compiler:TVMCompiler",
     "model-optimizer": "openvino:ModelOptimizer",
 }

@@ -69,6 +69,18 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
     name = "onnxruntime"
     formats = ("onnx", "onnx-optimized", "ort")
     has_optimizer = True
+    repro = """
+import onnxruntime as ort
+
+
+def run(files, inputs, outputs, ranks, optimize):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(files[0], options, ["CPUExecutionProvider"]).run(outputs, inputs)
+"""
     # The names that its graph transformers and rewrite rules register under. It ignores those that it lacks.
     passes = (
         *("EliminateIdentity", "EliminateSlice", "EliminateDropout", "UnsqueezeElimination", "ExpandElimination"),

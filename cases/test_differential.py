@@ -1,0 +1,13 @@
+"""The tests of `pytest --arch`. The plugin gives each its parameters."""
+
+from collections.abc import Callable
+
+
+def test_family(archdiff_cell: Callable[[], None]) -> None:
+    """Generated models of one family, in one format, on one runtime and architecture. It fails on a new finding."""
+    archdiff_cell()
+
+
+def test_case(archdiff_case: Callable[[], None]) -> None:
+    """One regression case on one architecture. It fails on a new finding."""
+    archdiff_case()

@@ -1,0 +1,196 @@
+"""Smaller and plainer versions of a graph. They may be invalid: the caller checks that, and whether they still fail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import helper
+
+from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
+from archdiff.generators.model import Model
+
+FLOAT32, INT32 = np.dtype("float32"), np.dtype("int32")
+# Their values say nothing about which code runs, so they would tell two sightings of one fault apart.
+POSITIONAL = frozenset(
+    ("axis", "axes", "perm", "kernel_shape", "strides", "pads", "keepdims", "alpha", "beta", "gamma", "epsilon")
+) | {"batch_dims", "start", "end", "k", "bias", "lambd", "output_shape", "num_outputs", "zoom_factor", "value", "to"}
+
+
+@dataclass(frozen=True)
+class Edit:
+    graph: Graph
+    trait: str = ""
+    """What the failure needs, if this edit is valid and makes it go away."""
+
+
+def real_value(model: Model, name: str) -> np.ndarray:
+    value = model.values[name]
+    with np.errstate(all="ignore"):
+        return np.asarray(value.value).astype(value.dtype)
+
+
+def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Graph:
+    """The nodes at those positions, fed with the values that the others computed.
+
+    What a removed node consumed becomes an output only if `keep_uses`, since an output stops a fusion.
+    """
+    graph = model.graph
+    nodes = tuple(graph.nodes[index] for index in sorted(kept))
+    made = [name for node in nodes for name in node.outputs if name]
+    used = dict.fromkeys(name for node in nodes for name in node.inputs if name)
+    wanted = {*graph.outputs}
+    fixed = {constant.name for constant in graph.constants}
+    for index, node in enumerate(graph.nodes):
+        if all(name in fixed for name in node.inputs if name):
+            fixed.update(node.outputs)
+        if keep_uses and index not in kept:
+            wanted.update(node.inputs)
+    leaves = {each.name for each in (*graph.inputs, *graph.constants)}
+    cut = [name for name in used if name not in made and name not in leaves]
+    inputs = graph.inputs + tuple(Input(name, real_value(model, name)) for name in cut if name not in fixed)
+    constants = graph.constants + tuple(Constant(name, real_value(model, name)) for name in cut if name in fixed)
+    outputs = tuple(name for name in made if name in wanted or name not in used)
+    return _pruned(Graph(inputs, constants, nodes, outputs, graph.opset))
+
+
+def edits(model: Model) -> Iterator[Edit]:
+    """One step each, the most promising first."""
+    for kind in (_bypasses, _lone_constants, _fewer_outputs, _plain_leaves, _retypings, _plain_nodes):
+        yield from kind(model)
+    yield from _resizings(model)
+
+
+def _pruned(graph: Graph) -> Graph:
+    """Drops what no output needs."""
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if needed.intersection(node.outputs):
+            needed.update(filter(None, node.inputs))
+            nodes.append(node)
+    inputs = tuple(each for each in graph.inputs if each.name in needed)
+    constants = tuple(each for each in graph.constants if each.name in needed)
+    return Graph(inputs, constants, tuple(reversed(nodes)), graph.outputs, graph.opset)
+
+
+def _bypasses(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    for node in graph.nodes:
+        result = node.outputs[0]
+        if result in graph.outputs or not result:
+            continue
+        for source in dict.fromkeys(filter(None, node.inputs[:2])):
+            if model.values[source].dtype == model.values[result].dtype:
+                rewired = tuple(
+                    replace(each, inputs=tuple(source if name == result else name for name in each.inputs))
+                    for each in graph.nodes
+                )
+                yield Edit(_pruned(replace(graph, nodes=rewired)))
+
+
+def _lone_constants(model: Model) -> Iterator[Edit]:
+    """A fault in reading a constant needs no particular op, so all its sightings should end as the same model."""
+    graph = model.graph
+    if len(graph.nodes) == 1 and graph.nodes[0].op == "Add":
+        return
+    for constant in graph.constants:
+        if constant.encoding != "raw":
+            data = constant.data.astype(FLOAT32) if constant.data.dtype.kind == "b" else constant.data
+            for values in (np.arange(1, 5, dtype=FLOAT32), data):
+                inputs, constants = (Input("x", np.zeros_like(values)),), (Constant("c", values, constant.encoding),)
+                yield Edit(Graph(inputs, constants, (Node("Add", ("x", "c"), ("y",)),), ("y",), max(graph.opset, 14)))
+
+
+def _fewer_outputs(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    for name in graph.outputs if len(graph.outputs) > 1 else ():
+        yield Edit(_pruned(replace(graph, outputs=tuple(other for other in graph.outputs if other != name))))
+
+
+def _plain_leaves(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    for encoding in sorted({constant.encoding for constant in graph.constants} - {"raw"}):
+        yield Edit(_encoded(graph, encoding, "raw"), f"{encoding} constant")
+        if encoding != "typed":  # which is what a format with only two encodings makes of the others
+            yield Edit(_encoded(graph, encoding, "typed"))
+    if any(each.dynamic_batch for each in graph.inputs):
+        fixed = tuple(replace(each, dynamic_batch=False) for each in graph.inputs)
+        yield Edit(replace(graph, inputs=fixed), "dynamic batch")
+
+
+def _encoded(graph: Graph, old: Encoding, new: Encoding) -> Graph:
+    constants = tuple(replace(each, encoding=new) if each.encoding == old else each for each in graph.constants)
+    return replace(graph, constants=constants)
+
+
+def _map_leaves(graph: Graph, change: Callable[[np.ndarray], np.ndarray], spared: Collection[str] = ()) -> Graph:
+    def changed(leaf: Input | Constant) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return leaf.data if leaf.name in spared else change(leaf.data)
+
+    return replace(
+        graph,
+        inputs=tuple(replace(each, data=changed(each)) for each in graph.inputs),
+        constants=tuple(replace(each, data=changed(each)) for each in graph.constants),
+    )
+
+
+def _retypings(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    for dtype in sorted({each.data.dtype for each in graph.inputs or graph.constants} - {FLOAT32}, key=str):
+        # Shapes, axes and indices are int64 whatever the data is, and never a node's first input.
+        first = {node.inputs[0] for node in graph.nodes if node.inputs} | {each.name for each in graph.inputs}
+        parameters = {each.name for each in graph.constants if each.name not in first}
+        goals = [(FLOAT32, "integers" if dtype.kind in "iu" else dtype.name)]
+        goals += [(INT32, dtype.name)] if dtype.kind in "iu" and dtype != INT32 else []
+        for goal, trait in goals:
+            for spared in ((), parameters) if dtype == np.int64 and parameters else ((),):
+                yield Edit(_retyped(graph, dtype, goal, spared), trait)
+
+
+def _retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str]) -> Graph:
+    old_number, new_number = map(helper.np_dtype_to_tensor_dtype, (old, new))
+    nodes = tuple(
+        replace(node, attrs={**node.attrs, "to": new_number}) if node.attrs.get("to") == old_number else node
+        for node in graph.nodes
+    )
+    return _map_leaves(
+        replace(graph, nodes=nodes), lambda data: data.astype(new) if data.dtype == old else data, spared
+    )
+
+
+def _plain_nodes(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    for index, node in enumerate(graph.nodes):
+        variants = [
+            (replace(node, attrs={key: kept for key, kept in node.attrs.items() if key != name}), trait_of(name, value))
+            for name, value in sorted(node.attrs.items())
+        ]
+        if len(node.inputs) > 1:
+            variants.append((replace(node, inputs=node.inputs[:-1]), ""))
+        for variant, trait in variants:
+            nodes = (*graph.nodes[:index], variant, *graph.nodes[index + 1 :])
+            yield Edit(_pruned(replace(graph, nodes=nodes)), trait)
+
+
+def trait_of(name: str, value: object) -> str:
+    if name in POSITIONAL:
+        return ""
+    if isinstance(value, str):
+        return "auto_pad" if name == "auto_pad" else f"{name}={value}"
+    return name
+
+
+def _resizings(model: Model) -> Iterator[Edit]:
+    graph = model.graph
+    parameters = {each.name for each in graph.constants if each.data.dtype == np.int64 and each.data.ndim == 1}
+
+    def filled(data: np.ndarray) -> np.ndarray:
+        shape = [size or 2 for size in data.shape]
+        return data if data.size else np.resize(np.arange(1, 4).astype(data.dtype), shape)
+
+    if any(each.data.size == 0 for each in (*graph.inputs, *graph.constants) if each.name not in parameters):
+        yield Edit(_map_leaves(graph, filled, parameters), "an empty tensor")
+    if any(each.data.ndim == 0 for each in graph.inputs):
+        yield Edit(_map_leaves(graph, np.atleast_1d, [each.name for each in graph.constants]), "rank 0")

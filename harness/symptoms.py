@@ -1,0 +1,30 @@
+"""Reduces an error message to an outline that is the same for every model that meets the same fault."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+PARTICULARS = (
+    (r"\S*/(\w[\w.-]*\.(?:cc|cpp|cu|hpp|h|c|py))(:\d+)*", r"\1"),  # a source file's folder and line
+    (r"(?<![\w)])/[\w./-]+", "_"),
+    (r"'[^'\n]*'|\"[^\"\n]*\"", "_"),
+    (r"\b0x[0-9a-f]+\b|-?\b\d+(\.\d+)*(e[-+]?\d+)?\b", "N"),
+    (r"\b(tensor\()?(u?int\d*|float\d*|double|bool|[fiu]\d+)\b\)?", "T"),
+    (r"\b[A-Za-z_]*\d\w*", "_"),  # the names of tensors and nodes
+    (r"[\[({<][N_T?,x\s.]*[\])}>]", "[]"),
+    (r"([N_])([,\s]+[N_])+\b", r"\1"),
+    (r"\s+", " "),
+)
+# These echo the model, or a C++ template's arguments, and so differ from one model to the next.
+ECHOES = re.compile(r"\[with .*|This is an invalid model\. In Node.*\) , Error|\bTraceback .*", re.S)
+LENGTH = 240
+
+
+def outline(message: str, names: Iterable[str] = ()) -> str:
+    text = ECHOES.sub("", message)
+    for name in names:
+        text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "_", text) if len(name) > 1 else text
+    for pattern, replacement in PARTICULARS:
+        text = re.sub(pattern, replacement, text)
+    return text.strip()[:LENGTH]

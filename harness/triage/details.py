@@ -1,0 +1,98 @@
+"""What a finding shows beside its cause: the differences, the native stack and the optimizer's pass."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from archdiff.generators.artifact import Bounded
+from archdiff.harness.compare import wrong_elements
+from archdiff.harness.executor import Executor, Trial
+from archdiff.harness.guest.stack import BEGIN, END
+from archdiff.harness.routes import Route
+from archdiff.harness.subjects import type_text
+from archdiff.reports.results import Difference
+
+SAMPLES = 6
+PICTURE_SIDE = 64
+MAX_OUTPUTS = 4
+FRAME = re.compile(r"(?P<library>[^(]*)\((?P<symbol>[^+)]*)(?P<offset>[^)]*)\)")
+
+
+def differences(trial: Trial) -> list[Difference]:
+    found = []
+    names = trial.artifact.outputs or [f"output {index}" for index in range(len(trial.outcome.outputs))]
+    for name, expected, actual in zip(names, trial.artifact.readings[0], trial.outcome.outputs, strict=False):
+        difference = Difference(name, type_text(expected), type_text(actual))
+        if difference.expected_type != difference.actual_type:
+            found.append(difference)
+        elif (wrong := wrong_elements(expected, actual)).any():
+            samples = tuple(_sample(tuple(index), expected, actual) for index in np.argwhere(wrong)[:SAMPLES])
+            picture = _picture(wrong, expected)
+            found.append(
+                replace(difference, wrong=int(wrong.sum()), total=wrong.size, samples=samples, picture=picture)
+            )
+    return found[:MAX_OUTPUTS]
+
+
+def _sample(index: tuple[int, ...], expected: Bounded, actual: np.ndarray) -> tuple[str, str, str, str]:
+    value = np.asarray(expected.value)[index]
+    allowed = 0 if expected.error is None else np.broadcast_to(expected.error, expected.shape)[index]
+    shown = f"{value:.9g}" if expected.dtype.kind == "f" else str(value)
+    return f"[{','.join(map(str, index))}]", shown, str(actual[index]), f"{allowed:.2g}"
+
+
+def _picture(wrong: np.ndarray, expected: Bounded) -> tuple[str, ...]:
+    """A large tensor is pooled, so that no wrong element is lost."""
+    marks = np.where(wrong, 2, 0 if expected.error is None else np.isinf(expected.error))
+    marks = marks.reshape(-1, marks.shape[-1] if marks.ndim else 1)
+    for axis in (0, 1):
+        step = -(-marks.shape[axis] // PICTURE_SIDE)
+        marks = np.maximum.reduceat(marks, range(0, marks.shape[axis], step), axis)
+    return tuple("".join(".?x"[mark] for mark in row) for row in marks)
+
+
+def native_stack(executor: Executor, trial: Trial) -> list[str]:
+    """Reruns a crash with the handler that prints the stack."""
+    if not trial.outcome.signal:
+        return []
+    stderr = executor.run(trial.route, trial.artifact, trace=True).outcome.stderr
+    trial.session.retire_worker()  # one that survived would keep the handler
+    lines = stderr.partition(BEGIN)[2].partition(END)[0].split()
+    frames = [_frame(found) for found in map(FRAME.match, lines) if found]
+    # The handler's own frames end where ctypes called it.
+    handler = next((index for index, frame in enumerate(frames) if "_ctypes" in frame and index > 3), -1)
+    while 0 <= handler < len(frames) - 1 and re.search("_ctypes|libffi", frames[handler + 1]):
+        handler += 1
+    return frames[handler + 1 :][:24] or frames
+
+
+def _frame(found: re.Match[str]) -> str:
+    return f"{_demangled(found['symbol'])}{found['offset']} in {found['library'].rpartition('/')[2]}"
+
+
+def _demangled(symbol: str) -> str:
+    if not symbol.startswith("_Z") or len(symbol) > 1000:
+        return symbol
+    try:
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return symbol
+    demangle.restype = ctypes.c_char_p
+    return (demangle(symbol.encode(), None, None, None) or symbol.encode()).decode(errors="replace")
+
+
+def optimizer_pass(executor: Executor, route: Route, trial: Trial) -> str:
+    """The first of the runtime's passes that, switched off with those before it, makes the model right."""
+    passes = route.runtime.passes
+
+    def right_without(count: int) -> bool:
+        return executor.run(route, trial.artifact, disabled_passes=passes[:count]).passed
+
+    if not passes or not right_without(len(passes)):
+        return ""
+    return passes[bisect.bisect_left(range(1, len(passes)), True, key=right_without)]
