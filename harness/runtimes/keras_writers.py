@@ -6,11 +6,10 @@ import io
 import json
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Job, Needs, Unsupported
+from archdiff.harness.guest.adapter import Converter, Job, Needs
 
 Weights = dict[str, np.ndarray]
 """By "layer/weight", each layer's in its own order."""
@@ -56,7 +55,10 @@ class KerasWriter(Converter):
         return {path.name: path.read_bytes()}
 
 
-class _H5py(Converter):
+class H5Writer(Converter):
+    """keras-config to keras-h5."""
+
+    name = "h5py-writer"
     modules = ("h5py",)
     extra = "tensorflow"
     fork_safe = True
@@ -71,8 +73,9 @@ class _H5py(Converter):
         self.h5py = h5py
         return f"{h5py.__version__} (HDF5 {h5py.version.hdf5_version})"
 
-    def _hdf5(self, config: str, weights: Weights) -> Mapping[str, bytes]:
+    def convert(self, job: Job) -> Mapping[str, bytes]:
         """Weights are stored in this machine's byte order, as they are when Keras saves its variables."""
+        config, weights = job.data.decode(), _archived(job)
         layers = [layer["config"]["name"] for layer in json.loads(config)["config"]["layers"]]
         buffer = io.BytesIO()
         with self.h5py.File(buffer, "w") as file:
@@ -89,42 +92,3 @@ class _H5py(Converter):
                 for key, data in own.items():
                     group.create_dataset(key, data=data.astype(data.dtype.newbyteorder("=")), track_times=False)
         return {"model.h5": buffer.getvalue()}
-
-
-class H5Writer(_H5py):
-    """keras-config to keras-h5."""
-
-    name = "h5py-writer"
-
-    def convert(self, job: Job) -> Mapping[str, bytes]:
-        if job.options.get("to", "keras-h5") != "keras-h5":
-            raise Unsupported(f"h5py writes no {job.options['to']}")
-        return self._hdf5(job.data.decode(), _archived(job))
-
-
-class H5Reader(_H5py):
-    """keras-h5 to keras-config, or to a new keras-h5. HDF5 converts each weight to this machine's byte order."""
-
-    name = "h5py-reader"
-
-    def convert(self, job: Job) -> Mapping[str, bytes]:
-        target = job.options.get("to", "keras-config")
-        if target not in ("keras-config", "keras-h5"):
-            raise Unsupported(f"h5py writes no {target}")
-        weights: Weights = {}
-        with self.h5py.File(io.BytesIO(job.data), "r") as file:
-            config, saved = _text(file.attrs["model_config"]), file["model_weights"]
-            for layer in map(_text, saved.attrs["layer_names"]):
-                for name in map(_text, saved[layer].attrs["weight_names"]):
-                    stored = saved[layer][name]
-                    native = stored.astype(stored.dtype.newbyteorder("="))[()]
-                    weights[f"{layer}/{name.removeprefix(f'{layer}/')}"] = np.asarray(native)
-        if target == "keras-h5":
-            return self._hdf5(config, weights)
-        archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **weights)
-        return {"model.json": config.encode(), "weights.npz": archive.getvalue()}
-
-
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ _DTYPES = {
 _Reporter = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "Version": (c_char_p,),
-    "ModelCreateWithErrorReporter": (c_void_p, c_void_p, c_size_t, _Reporter, c_void_p),
+    "ModelCreateFromFileWithErrorReporter": (c_void_p, c_char_p, _Reporter, c_void_p),
     "ModelDelete": (None, c_void_p),
     "InterpreterOptionsCreate": (c_void_p,),
     "InterpreterOptionsSetNumThreads": (None, c_void_p, c_int),
@@ -96,16 +97,11 @@ class _Library:
 class _CInterpreter:
     """The part of LiteRT's Interpreter that we use, on the C API. An index counts the inputs or the outputs."""
 
-    def __init__(self, library: _Library, data: bytes) -> None:
+    def __init__(self, library: _Library, path: Path) -> None:
         self._library, self._c = library, library.c
         self._model = self._handle = None
-        # The library keeps pointing into the bytes, wants them aligned, and may swap them in place.
-        padded = np.zeros(len(data) + 64, np.uint8)
-        self._bytes = padded[-padded.ctypes.data % 64 :][: len(data)]
-        self._bytes[:] = np.frombuffer(data, np.uint8)
-        self._model = self._c.TfLiteModelCreateWithErrorReporter(
-            self._bytes.ctypes.data, len(data), library.reporter, None
-        )
+        # On a big-endian machine the library swaps the constants of a file, but takes a buffer's as they are.
+        self._model = self._c.TfLiteModelCreateFromFileWithErrorReporter(bytes(path), library.reporter, None)
         library.check(self._model, "read the model")
         self._handle = self._c.TfLiteInterpreterCreate(self._model, library.options)
         library.check(self._handle, "build an interpreter")
@@ -194,7 +190,7 @@ class TFLite(Runtime):
 
     def _interpreter(self, job: Job) -> Any:
         if self._library:
-            return _CInterpreter(self._library, job.data)
+            return _CInterpreter(self._library, job.path())
         resolvers = self._litert.OpResolverType
         resolver = resolvers.AUTO if job.optimize else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         return self._litert.Interpreter(model_content=job.data, num_threads=1, experimental_op_resolver_type=resolver)

@@ -4,19 +4,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from framework_models import started
 
 from archdiff.harness.guest.adapter import Job, Unsupported
-from archdiff.harness.runtimes.keras_writers import H5Reader, KerasWriter
 from archdiff.harness.runtimes.tensorflow import TensorFlow, TFLiteConverter
 from archdiff.harness.runtimes.tflite import TFLite
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
-
-
-def started(tool_class):
-    tool = tool_class()
-    assert tool.start()
-    return tool
 
 
 @pytest.fixture
@@ -97,14 +91,6 @@ def test_a_lambda_layer_is_refused(job, tmp_path, format, ending):
     files = keras_files(keras.Sequential([keras.Input((3,)), inner]), tmp_path / f"model.{ending}")
     with pytest.raises(Unsupported, match="Lambda layer"):
         started(TensorFlow).load(job(format, files))
-
-
-def test_a_lambda_layer_does_not_get_through_the_keras_writer_either(job, tmp_path):
-    x = keras.Input((3,))
-    files = keras_files(keras.Model(x, keras.layers.Lambda(lambda x: x * 2)(x)), tmp_path / "model.h5")
-    config = started(H5Reader).convert(job("keras-h5", files, to="keras-config"))
-    with pytest.raises(ValueError, match="arbitrary code"):
-        started(KerasWriter).convert(job("keras-config", config, to="keras"))
 
 
 def test_a_python_call_in_a_frozen_graph_is_refused(job):
