@@ -55,7 +55,7 @@ class Job:
             "time": f"{seconds:g}",
             "seed": str(seed),
         }
-        return [f"--{option}={value}" for option, value in options.items() if value]
+        return [*(f"--{option}={value}" for option, value in options.items() if value), "--remember"]
 
 
 @dataclass(frozen=True)

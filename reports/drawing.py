@@ -112,13 +112,18 @@ def _boxes(model: Sequence[SketchNode], first_wrong_node: str) -> tuple[list[Box
     makers: dict[str, Box] = {}
     read = {name for node in model for name in node.inputs}
     wrong = _wrong_node(model, first_wrong_node)
+    # A weight is listed in each node that reads it: as boxes, a normalization's four would fill the page's width.
+    weights = {name: node for node in model if node.op == "constant" for name in node.outputs if name in read}
     for node in model:
+        if node.op == "constant" and weights.keys() >= set(node.outputs):
+            continue
         source = node.op in _SOURCES
+        details = [node.detail, *(f"{name}: {weights[name].detail}" for name in node.inputs[:8] if name in weights)]
         box = Box(
             kind=node.op if source else "wrong" if node is wrong else "op",
             label=one_line(", ".join(node.outputs) if source else node.op, 28),
-            lines=textwrap.wrap(one_line(node.detail), 24 if source else 40, max_lines=4, placeholder="..."),
-            tooltip=one_line(f"{', '.join(node.outputs)} = {node.op} {node.detail}", 600),
+            lines=[line for detail in details for line in _wrapped(detail, 24 if source else 42)],
+            tooltip=one_line(f"{', '.join(node.outputs)} = {node.op} {'; '.join(details)}", 1000),
         )
         parents = [makers[name] for name in node.inputs[:32] if name in makers]
         box.row = max((parent.row + 1 for parent in parents), default=0)
@@ -128,10 +133,14 @@ def _boxes(model: Sequence[SketchNode], first_wrong_node: str) -> tuple[list[Box
         for name in [name for name in node.outputs if name and name not in read and not source][:8]:
             boxes.append(Box("output", one_line(name, 28), row=box.row + 1))
             links.append((box, boxes[-1]))
-    for box in boxes:  # a weight stands just above its first reader
+    for box in boxes:  # an input stands just above its first reader
         if box.kind in _SOURCES:
             box.row = min((end.row - 1 for top, end in links if top is box), default=0)
     return boxes, links
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(one_line(text), width, max_lines=3, placeholder="...")
 
 
 def _wrong_node(model: Sequence[SketchNode], description: str) -> SketchNode | None:

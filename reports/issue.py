@@ -16,7 +16,6 @@ _ONLY_OURS = ("Seen", "Known")
 def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -> str:
     """`environments` holds what each guest said of itself, under names such as "opencv@s390x" or "control"."""
     facts = [(label, code(value, 600)) for label, value in wording.facts(finding) if label not in _ONLY_OURS]
-    facts.insert(1, ("Architecture", code(wording.archs_of(finding))))
     differences = [line for entry in finding.differences[:8] for line in wording.difference_lines(entry)]
     sections = {
         "Model": wording.model_lines(finding.model),

@@ -45,8 +45,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def archs_of(finding: Finding) -> str:
-    return ", ".join(dict.fromkeys([finding.arch, *finding.archs]))
+def archs_of(finding: Finding, limit: int = 30) -> str:
+    archs = list(dict.fromkeys([finding.arch, *finding.archs]))
+    return ", ".join(archs) if len(archs) <= limit else f"{archs[0]} and {len(archs) - 1} more"
 
 
 def ops_of(finding: Finding) -> str:
@@ -61,7 +62,7 @@ def title(finding: Finding) -> str:
         what = finding.signal or finding.verdict
     doing = {"convert": "converting", "load": "loading", "run": "running"}.get(finding.stage)
     link = f"while {doing}" if doing and finding.verdict != "mismatch" else "in"
-    return one_line(f"{finding.runtime} on {archs_of(finding)}: {what} {link} {ops_of(finding)}")
+    return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {what} {link} {ops_of(finding)}")
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
@@ -69,6 +70,7 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     written = f", written on {finding.producer}" if finding.producer != "native" else ""
     rows = [
         ("Runtime", f"{finding.runtime} {finding.version}"),
+        ("Architecture", archs_of(finding)),
         ("Format", finding.format + written),
         ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
         ("Signal", finding.signal),
@@ -120,6 +122,7 @@ def totals(report: Report) -> str:
 
 
 def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
-    """Each in the order in which reports list them: by runtime, the most frequent first."""
-    ordered = sorted(report.findings, key=lambda finding: (finding.runtime, -finding.count, finding.id))
+    """Each in the order in which reports list them: an architecture's own faults first, then the most frequent."""
+    causes = list(CAUSES)
+    ordered = sorted(report.findings, key=lambda finding: (causes.index(finding.cause), -finding.count, finding.id))
     return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]

@@ -160,9 +160,10 @@ def test_a_graph_is_drawn_downwards_with_no_overlap():
     ]
     drawing = draw_graph(model, "Relu")
     boxes = {box.label: box for box in drawing.boxes}
-    assert boxes["x"].y == boxes["w"].y < boxes["Conv"].y < boxes["Relu"].y < boxes["Sum"].y < boxes["z"].y
+    assert boxes["x"].y < boxes["Conv"].y < boxes["Relu"].y < boxes["Sum"].y < boxes["z"].y
     assert [box.label for box in drawing.boxes if box.kind == "wrong"] == ["Relu"]
-    assert len(drawing.edges) == 7
+    assert len(drawing.edges) == 6
+    assert boxes["Conv"].lines == ["kernel_shape=[1,1]", "w: float32[1,1,1,1] raw"]
     for box in drawing.boxes:
         assert 0 <= box.x <= drawing.width - box.width and box.y + box.height <= drawing.height
     for first, second in itertools.combinations(sorted(drawing.boxes, key=lambda box: box.x), 2):
