@@ -52,11 +52,16 @@ class TfGraph(LayoutTranslation):
         self.types[name] = result
         return name
 
-    def op(self, op: str, *inputs: str, result: np.dtype | None = None, **attrs: Any) -> str:
-        """Adds a node whose attribute T, and by default its result, has the type of its first input."""
+    def op(self, op: str, *inputs: str, **attrs: Any) -> str:
+        """Adds a node whose attribute T, and whose result, has by default the type of its first input."""
         dtype = attrs.setdefault("T", self.type_of(inputs[0]))
         require(op not in ALLOWED_TYPES or dtype.name in ALLOWED_TYPES[op], f"{op} of {dtype}")
-        return self.node(op, list(inputs), dtype if result is None else result, **attrs)
+        return self.node(op, list(inputs), attrs.get("out_type", attrs.get("output_type", dtype)), **attrs)
+
+    def predicate(self, op: str, *inputs: str) -> str:
+        name = self.op(op, *inputs)
+        self.types[name] = BOOL
+        return name
 
     def type_of(self, tensor: str) -> np.dtype:
         return self.types[tensor.partition(":")[0]]

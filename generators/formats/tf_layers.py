@@ -68,12 +68,12 @@ def _conv(g: TfGraph, node: Node) -> None:
     attrs = {"strides": strides, "dilations": _per_axis(window.dilations), "padding": padding}
     if len(window.kernel) == 3:
         require(groups == 1 and not window.dilated, "groups or dilations in three dimensions")
-        y = g.op("Conv3D", x, _filter(g, weights), result=None, data_format="NDHWC", **attrs)
+        y = g.op("Conv3D", x, _filter(g, weights), data_format="NDHWC", **attrs)
     elif 1 < groups == g.shape(source)[1] and not window.dilated and strides[1] == strides[2]:
         kernel = _filter(g, weights, (*window.kernel, groups, g.shape(weights)[0] // groups))
-        y = g.op("DepthwiseConv2dNative", x, kernel, result=None, data_format="NHWC", **attrs)
+        y = g.op("DepthwiseConv2dNative", x, kernel, data_format="NHWC", **attrs)
     else:
-        y = g.op("Conv2D", x, _filter(g, weights), result=None, data_format="NHWC", **attrs)
+        y = g.op("Conv2D", x, _filter(g, weights), data_format="NHWC", **attrs)
     _put_image(g, node.outputs[0], y, optional_input(node, 2))
 
 
@@ -196,10 +196,10 @@ def _resized(g: TfGraph, node: Node, op: str, coordinates: str) -> None:
     (source, *_), (result,) = node.inputs, node.outputs
     size = g.const(g.shape(result)[-2:])
     if g.rank(source) == 4:
-        g.put(result, g.op(op, g.get(source, NHWC), size, result=None, **_RESIZE_FLAGS[coordinates]), NHWC)
+        g.put(result, g.op(op, g.get(source, NHWC), size, **_RESIZE_FLAGS[coordinates]), NHWC)
         return
     planes = g.reshaped(g.get(source), (-1, *g.shape(source)[-2:], 1))
-    g.put(result, g.reshaped(g.op(op, planes, size, result=None, **_RESIZE_FLAGS[coordinates]), g.shape(result)))
+    g.put(result, g.reshaped(g.op(op, planes, size, **_RESIZE_FLAGS[coordinates]), g.shape(result)))
 
 
 @LOWERINGS.of("Interp")

@@ -94,7 +94,7 @@ def _shift(g: TfGraph, node: Node, x: str, count: str) -> str:
 
 @_elementwise(*_COMPARISONS)
 def _compare(g: TfGraph, node: Node, a: str, b: str) -> str:
-    return g.op(_COMPARISONS[node.op], a, b, result=BOOL)
+    return g.predicate(_COMPARISONS[node.op], a, b)
 
 
 @_elementwise("And", "Or", "Not")
@@ -105,7 +105,7 @@ def _logical(g: TfGraph, node: Node, *operands: str) -> str:
 @_elementwise("IsNaN", "IsInf")
 def _classify(g: TfGraph, node: Node, x: str) -> str:
     require(node.attrs.get("detect_negative", 1) and node.attrs.get("detect_positive", 1), "one sign only")
-    return g.op("IsNan" if node.op == "IsNaN" else "IsInf", x, result=BOOL)
+    return g.predicate("IsNan" if node.op == "IsNaN" else "IsInf", x)
 
 
 @_elementwise("Where")
@@ -137,21 +137,21 @@ def _leaky_relu(g: TfGraph, node: Node, x: str) -> str:
 
 @_elementwise("PRelu")
 def _prelu(g: TfGraph, node: Node, x: str, slope: str) -> str:
-    return g.select(g.op("Less", x, g.scalar(0, x), result=BOOL), g.op("Mul", x, slope), x)
+    return g.select(g.predicate("Less", x, g.scalar(0, x)), g.op("Mul", x, slope), x)
 
 
 @_elementwise("ThresholdedRelu")
 def _thresholded_relu(g: TfGraph, node: Node, x: str) -> str:
     alpha = np.float32(node.attrs.get("alpha", 1.0))
     require(alpha.astype(g.type_of(x)) == alpha, "a threshold that the type cannot hold")
-    return g.select(g.op("Greater", x, g.scalar(float(alpha), x), result=BOOL), x, g.scalar(0, x))
+    return g.select(g.predicate("Greater", x, g.scalar(float(alpha), x)), x, g.scalar(0, x))
 
 
 def _scaled_elu(g: TfGraph, x: str, alpha: float) -> str:
     unit = g.op("Elu", x)
     if alpha == 1:
         return unit
-    return g.select(g.op("Less", x, g.scalar(0, x), result=BOOL), g.op("Mul", unit, g.scalar(alpha, x)), x)
+    return g.select(g.predicate("Less", x, g.scalar(0, x)), g.op("Mul", unit, g.scalar(alpha, x)), x)
 
 
 @_elementwise("Elu")
@@ -207,7 +207,7 @@ def _reduce(g: TfGraph, node: Node) -> None:
 def _arg_extreme(g: TfGraph, node: Node) -> None:
     require(not node.attrs.get("select_last_index"), "select_last_index")
     result, int64 = node.outputs[0], np.dtype("int64")
-    y = g.op(node.op, g.get(node.inputs[0]), g.const(g.axis(node, 0)), result=int64, Tidx=INT32, output_type=int64)
+    y = g.op(node.op, g.get(node.inputs[0]), g.const(g.axis(node, 0)), Tidx=INT32, output_type=int64)
     g.put(result, g.reshaped(y, g.shape(result)) if node.attrs.get("keepdims", 1) else y)
 
 

@@ -156,7 +156,7 @@ def _trilu(g: TfGraph, node: Node) -> None:
 def _measure(g: TfGraph, node: Node) -> None:
     require(not node.attrs, "start or end")
     int64 = np.dtype("int64")
-    g.put(node.outputs[0], g.op(node.op, g.get(node.inputs[0]), result=int64, out_type=int64))
+    g.put(node.outputs[0], g.op(node.op, g.get(node.inputs[0]), out_type=int64))
 
 
 @LOWERINGS.of("Dropout")
