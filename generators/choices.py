@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from hypothesis import strategies as st
@@ -24,7 +24,9 @@ def _up_to(high: int) -> st.SearchStrategy[int]:
 
 
 def hypothesis_source(draw: st.DrawFn) -> Source:
-    return lambda high: draw(_up_to(high))
+    # Going through a strategy doubles the cost of a choice, so the data behind `draw` is asked if it is in reach.
+    direct = getattr(getattr(draw, "__self__", None), "draw_integer", None)
+    return partial(direct, 0) if direct else lambda high: draw(_up_to(high))
 
 
 class Choices:
@@ -72,13 +74,13 @@ class Choices:
         if rank == 0:
             return ()
         lengths = list(self.each(_LENGTHS if rank < 5 else _LENGTHS[:4], rank))
-        edge = self.integer(0, 23)
+        edge = self.integer(0, 24)
         if edge in (15, 16, 17):
             lengths = [min(lengths[0], 4 if rank > 3 else 8)] * rank
         elif edge in (18, 19, 20, 21, 22):
             lengths = [min(length, 5 if rank < 4 else 3) for length in lengths]
             lengths[-1 - self.integer(0, rank - 1)] = self.choice(_LONG_LENGTHS)
-        elif edge == 23 and empty:
+        elif edge >= 23 and empty:
             lengths[self.integer(0, rank - 1)] = 0
         if rank > 3 and edge < 15:
             lengths[0] = min(lengths[0], 1 + edge % 2)

@@ -7,21 +7,26 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from archdiff.generators import formats
+from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.focus import Focus
-from archdiff.generators.ops.registry import Op, all_ops, lookup
+from archdiff.generators.graph import InvalidGraph
+from archdiff.generators.ops.registry import Op, all_ops, is_onnx, lookup
 from archdiff.generators.ops.reshaping import factors
 
 _SIMPLEST = ("Relu", "Add", "Identity")
 _RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)
 _DAMPING = 8
+_FORMATS = {"tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
 
 
 def drawable_ops(dialect: str) -> list[Op]:
     """The ops of random models, simplest first."""
     allowed = None if dialect == "onnx" else formats.dialect_ops(dialect)
     ops = [op for op in all_ops().values() if op.random and (allowed is None or op.name in allowed)]
+    if allowed is None:  # the installed onnx may be older than an op
+        ops = [op for op in ops if op.lower or is_onnx(op.name)]
     return sorted(ops, key=lambda op: ((*_SIMPLEST, op.name).index(op.name), op.name))
 
 
@@ -60,15 +65,20 @@ def draw_dtype(b: Builder, dtypes: Sequence[str]) -> str:
     return b.choice(dtypes) if b.one_in(4 if b.plain else 2) else dtypes[0]
 
 
+def _ranks(b: Builder, op: Op) -> tuple[int, int]:
+    """Formats other than ONNX have windows only over 2-D images."""
+    return (4, 4) if b.plain and (op.ranks[0] == 3 or op.name == "Resize") else op.ranks
+
+
 def fresh_input(b: Builder, op: Op, dtype: str = "") -> Tensor:
     """A new graph input that the op can take."""
     dtype = dtype or draw_dtype(b, usable_dtypes(op, b.focus, b.opset))
-    low, high = op.ranks
+    low, high = _ranks(b, op)
     preferred = (4, 4, 4, 4, 2) if b.layered else (4, 2, 4, 3, 1, 4) if b.plain else _RANKS
-    ranks = [rank for rank in preferred if low <= rank <= high and not (b.plain and low == 3 and rank != 4)]
+    ranks = [rank for rank in preferred if low <= rank <= high]
     shape = b.shape(b.choice(ranks or [low]), empty=op.empty and not b.plain)
     if op.domain is None:
-        return b.input(shape, dtype)
+        return b.input(shape, dtype, b.choice(op.edges) if op.edges and not b.plain and b.integer(0, 2) else None)
     low_end, high_end = op.domain
     return b.input(shape, dtype, op.domain if b.one_in(4) else (max(low_end, -4), min(high_end, 4)))
 
@@ -93,14 +103,12 @@ def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
     if x.dtype not in dtypes:
         require(not b.layered, "layers have one dtype")
         x = b.cast(x, draw_dtype(b, dtypes))
-    low, high = op.ranks
-    if b.plain and low == 3:
-        low = high = 4
+    low, high = _ranks(b, op)
     if not low <= x.rank <= high:
         require(x.size, "an empty tensor")
         rank = 4 if low <= 4 <= high and x.rank < low else min(max(x.rank, low), high)
-        shape = [x.shape[0], *factors(b, math.prod(x.shape[1:]), rank - 1)] if b.layered else factors(b, x.size, rank)
-        x = b.add("Reshape", x, b.ints(shape))
+        batch = x.shape[:1] if b.layered else ()
+        x = b.add("Reshape", x, b.ints([*batch, *factors(b, x.size // math.prod(batch), rank - len(batch))]))
     if op.domain is not None and not _in_domain(op, x):
         if op.domain[0] >= 0 and b.one_in(2):
             x = b.add("Abs", x)
@@ -114,14 +122,22 @@ def extend(b: Builder, name: str, x: Tensor | None = None, dtype: str = "") -> T
 
     def step() -> Tensor:
         first = len(b.nodes)
-        result = op.draw(b, name, fresh_input(b, op, dtype) if x is None else adapt(b, op, x))
-        if b.plain:
-            spoken = formats.dialect_ops(b.focus.dialect)
-            require(all(node.op in spoken for node in b.nodes[first:]), "the dialect lacks an op")
+        fresh = x is None or (op.edges and not b.plain and b.one_in(4))
+        result = op.draw(b, name, adapt(b, op, x) if x and not fresh else fresh_input(b, op, dtype))
         require(not is_damped(b, first), "a known fault")
+        require_expressible(b)
         return result
 
     return b.attempt(step)
+
+
+def require_expressible(b: Builder) -> None:
+    """Asks the dialect's writer about the model so far, so that its limits need not be repeated in the strategies."""
+    if b.plain:
+        try:
+            formats.write(b.finish(), _FORMATS[b.focus.dialect])
+        except Inexpressible as refusal:
+            raise InvalidGraph(str(refusal)) from refusal
 
 
 def is_damped(b: Builder, first: int) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from hypothesis.strategies import SearchStrategy
 
-from archdiff.generators import formats
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.focus import Focus
-from archdiff.generators.growth import draw_dtype, grow, is_damped
+from archdiff.generators.graph import InvalidGraph
+from archdiff.generators.growth import draw_dtype, grow, is_damped, require_expressible
 from archdiff.generators.model import Model
 from archdiff.generators.patterns import PATTERNS, Pattern, Sketch
 
@@ -39,8 +39,10 @@ def _draw(b: Builder, pattern: Pattern) -> Tensor:
     x = b.input(b.shape(b.choice(ranks)), dtype, None if b.one_in(3) else "plain")
     if b.one_in(4):
         x = grow(b, x, _NEIGHBOURS)
-    y = pattern.draw(Sketch(b), x)
+    try:
+        y = pattern.draw(Sketch(b), x)
+    except IndexError as error:
+        raise InvalidGraph("a disturbance took away an axis that the pattern needs") from error
     require(b.nodes and not is_damped(b, 0), "a known fault")
-    if b.plain:
-        require({node.op for node in b.nodes} <= formats.dialect_ops(b.focus.dialect), "the dialect lacks an op")
+    require_expressible(b)
     return y

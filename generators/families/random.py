@@ -12,7 +12,7 @@ from archdiff.generators.model import Model
 from archdiff.generators.ops.registry import lookup
 from archdiff.generators.steering import attribute_keys
 
-_STEPS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7)
+_MAX_STEPS = 7
 
 
 def random_models(focus: Focus | None = None) -> SearchStrategy[Model]:
@@ -24,7 +24,10 @@ def _build(b: Builder) -> Model:
     for _ in range(8):
         x = x or extend(b, draw_op(b))
     x = x or b.add("Identity", b.input((2,)))
-    for _ in range(b.choice(_STEPS)):
+    for step in range(_MAX_STEPS):
+        # Asking before each step lets the shrinker delete one from the middle.
+        if b.integer(0, 7 if step == 0 else 2) == 0:
+            break
         if b.one_in(4):
             x = b.choice(b.tensors)
         elif not b.plain and b.one_in(12):
@@ -46,7 +49,7 @@ def _steered_start(b: Builder) -> Tensor | None:
         return None
     b.opset = b.choice(opsets) if opsets[0] != b.opset or b.focus.attribute else b.opset
     x = None
-    for tries_left in range(5, -1, -1):
+    for tries_left in range(3, -1, -1):
         x = b.attempt(_first_node, b, first, tries_left > 0)
         if x is not None:
             break

@@ -147,7 +147,7 @@ def _attribute_type(op: str, opset: int, name: str) -> int:
     schema = schemas.schema(op, opset)
     if schema is None or name not in schema.attributes:
         raise Inexpressible(f"opset {opset} has no {op} with {name}")
-    return int(schema.attributes[name].type)
+    return schema.attributes[name].type.value
 
 
 def _declare(info: onnx.ValueInfoProto, value: Bounded, shape: tuple[int | str | None, ...]) -> None:

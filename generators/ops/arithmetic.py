@@ -11,6 +11,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, is_float, joint_error, require
 from archdiff.generators.builder import Builder, Style, Tensor
 from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.ops.schemas import FLOATS, INTEGERS
 
 
 def partner(b: Builder, x: Tensor, style: Style = None) -> Tensor:
@@ -68,7 +69,7 @@ def div(call: Call) -> Bounded:
     return bounds.doubted((a.value - np.fmod(a.value, b.value)) // b.value, a.error)
 
 
-@op("Mod", draw=draw_division)
+@op("Mod", draw=draw_division, dtypes=(*INTEGERS, *FLOATS), edges=("plain", "wide"), weight=2)
 def mod(call: Call) -> Bounded:
     a, b = call[0], call[1]
     value = (np.fmod if call.attr("fmod", 0) else np.mod)(a.value, b.value)
@@ -177,7 +178,7 @@ def reciprocal(call: Call) -> Bounded:
     return bounds.over(bounds.number(1, call[0].dtype), call[0])
 
 
-@op("Floor", "Ceil", "Round", "Sign", specials="infinity")
+@op("Floor", "Ceil", "Round", "Sign", specials="infinity", edges=("ties",), weight=2)
 def staircase(call: Call) -> Bounded:
     x = call[0]
     function = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sign": np.sign}[call.op]

@@ -10,7 +10,7 @@ import numpy as np
 
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
-from archdiff.generators.bounds import require
+from archdiff.generators.bounds import Array, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.registry import Call, op
 from archdiff.generators.ops.windows import draw_window, sweeps, windows
@@ -84,7 +84,7 @@ def conv(call: Call) -> Bounded:
 
 def draw_conv_transpose(b: Builder, op: str, x: Tensor) -> Tensor:
     rank = x.rank - 2
-    group, filters = draw_groups(b, x.shape[1])
+    group, filters = (1, b.integer(1, 3)) if b.plain else draw_groups(b, x.shape[1])
     kernel, strides = b.each((2, 3, 1, 4)[: 5 - rank], rank), b.each((1, 2, 2, 3)[: 5 - rank], rank)
     dilations = b.each((2, 1), rank) if not b.plain and b.one_in(4) else (1,) * rank
     attrs: dict[str, Any] = {"strides": strides, "group": group if group > 1 else None}
@@ -106,11 +106,11 @@ def draw_conv_transpose(b: Builder, op: str, x: Tensor) -> Tensor:
 
 def _overlap_add(
     taps: Callable[[Shape], np.ndarray],
-    canvas: np.ndarray,
+    canvas: Array,
     kernel: Shape,
     strides: Sequence[int],
     dilations: Sequence[int],
-) -> np.ndarray:
+) -> Array:
     """Adds each tap's image [N, C, *positions] to the canvas, at that tap's offset."""
     for tap in np.ndindex(*kernel):
         image = taps(tap)
@@ -160,7 +160,7 @@ def conv_transpose(call: Call) -> Bounded:
 
 def draw_col2im(b: Builder, op: str, x: Tensor) -> Tensor:
     image = b.each((3, 4, 5, 2), 2)
-    attrs = draw_window(b, image) | {"auto_pad": None}
+    attrs: dict[str, Any] = draw_window(b, image) | {"auto_pad": None}
     kernel = attrs.pop("kernel_shape")
     given = {name: value for name, value in attrs.items() if value is not None}
     blocks = math.prod(s.positions for s in sweeps(Call(op, (), given, b.opset), image, kernel))
@@ -177,9 +177,9 @@ def col2im(call: Call) -> Bounded:
     require(x.shape[2] == math.prod(positions), "wrong number of blocks")
     pairs = list(zip(image, axes, strict=True))
 
-    def fold(columns: np.ndarray) -> np.ndarray:
+    def fold(columns: Array) -> np.ndarray:
         taps = columns.reshape(x.shape[0], channels, *kernel, *positions)
-        canvas = np.zeros((x.shape[0], channels, *(s.before + n + s.after for n, s in pairs)))
+        canvas: Array = np.zeros((x.shape[0], channels, *(s.before + n + s.after for n, s in pairs)))
         _overlap_add(lambda tap: taps[:, :, *tap], canvas, kernel, [s.stride for s in axes], [s.dilation for s in axes])
         return canvas[..., *(slice(s.before, s.before + n) for n, s in pairs)]
 

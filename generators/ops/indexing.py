@@ -37,7 +37,8 @@ def draw_slice(b: Builder, op: str, x: Tensor) -> Tensor:
     dtype = "int32" if not b.plain and b.one_in(5) else "int64"
     limits = np.iinfo(dtype)
     starts, ends = (b.constant(np.clip(side, limits.min, limits.max), dtype) for side in zip(*ranges, strict=True))
-    return b.add(op, x, starts, ends, None if implicit else b.constant(axes, dtype), steps and b.constant(steps, dtype))
+    named = None if implicit else b.constant(axes, dtype)
+    return b.add(op, x, starts, ends, named, b.constant(steps, dtype) if steps else None)
 
 
 @op("Slice", draw=draw_slice, ranks=(1, 6), specials="all", weight=3)
@@ -82,7 +83,7 @@ def gather(call: Call) -> Bounded:
 def _element_index(call: Call) -> tuple[np.ndarray, ...]:
     axis, indices = call.axis(0), call.known(1)
     require(indices.ndim == len(call[0].shape), "the ranks differ")
-    index = list(np.indices(indices.shape))
+    index: list[bounds.Array] = list(np.indices(indices.shape))
     index[axis] = _checked(indices, call[0].shape[axis])
     return tuple(index)
 
@@ -154,7 +155,8 @@ def draw_scatter_nd(b: Builder, op: str, x: Tensor) -> Tensor:
 @op("ScatterND", draw=draw_scatter_nd, ranks=(1, 5), empty=False)
 def scatter(call: Call) -> Bounded:
     x, reduction = call[0], call.attr("reduction", "none")
-    require(reduction not in ("max", "min") or call.opset >= 18, "max and min need opset 18")
+    known = ("none", "add", "mul", "max", "min")[: 3 if call.opset < 18 else 5]
+    require(reduction in known, "this reduction is not modelled")
     index = _nd_index(call) if call.op == "ScatterND" else _element_index(call)
     places = np.arange(x.value.size).reshape(x.shape)[index]
     require(places.shape == call[2].shape, "the updates do not fit the indices")

@@ -25,7 +25,16 @@ def right_factor(b: Builder, shape: Shape) -> Shape:
     return (*batch, shape[-1], shape[-1] if kind == 2 else b.choice(_COLUMNS))
 
 
+def _sometimes_empty(b: Builder, x: Tensor) -> Tensor:
+    """An empty sum must still write its zeros, and an empty batch nothing."""
+    if b.plain or b.nodes or not b.one_in(5):
+        return x
+    axis = b.choice((x.rank - 1, *range(x.rank)))
+    return b.input([0 if i == axis else n for i, n in enumerate(x.shape)], x.dtype)
+
+
 def draw_matmul(b: Builder, op: str, x: Tensor) -> Tensor:
+    x = _sometimes_empty(b, x)
     if x.rank > 1 and not b.layered and b.one_in(4):
         shape = right_factor(b, (*x.shape[:-2], x.shape[-1], x.shape[-2]))
         return b.add(op, b.operand((*shape[:-2], *shape[-2:][::-1]), x.dtype), x)
@@ -39,6 +48,7 @@ def matmul(call: Call) -> Bounded:
 
 
 def draw_gemm(b: Builder, op: str, x: Tensor) -> Tensor:
+    x = _sometimes_empty(b, x)
     flip_a, flip_b = None if b.layered else b.maybe(1), b.maybe(1)
     rows, inner = x.shape[::-1] if flip_a else x.shape
     columns = inner if b.one_in(4) else b.choice(_COLUMNS)

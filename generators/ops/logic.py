@@ -53,7 +53,7 @@ def _to_float(x: Bounded, dtype: np.dtype) -> Bounded:
     return Bounded(np.where(special, value, result.value), dtype, np.where(special, 0, error_of(result)))
 
 
-@op("Cast", draw=draw_cast, specials="all", weight=3)
+@op("Cast", draw=draw_cast, specials="all", edges=("wide", "ties"), weight=3)
 def cast(call: Call) -> Bounded:
     return converted(call[0], tensor_dtype_to_np_dtype(call.attr("to")))
 
@@ -92,14 +92,12 @@ def comparison(call: Call) -> Bounded:
 
 
 def draw_classification(b: Builder, op: str, x: Tensor) -> Tensor:
-    if np.isfinite(x.value).all() and not b.plain and b.nodes:
-        x = b.input(x.shape, x.dtype, "special")
     if op == "IsNaN" or b.plain:
         return b.add(op, x)
     return b.add(op, x, detect_negative=b.maybe(0), detect_positive=b.maybe(0))
 
 
-@op("IsNaN", "IsInf", draw=draw_classification, specials="all")
+@op("IsNaN", "IsInf", draw=draw_classification, specials="all", edges=("special",))
 def classification(call: Call) -> Bounded:
     x = call[0].value
     positive, negative = bool(call.attr("detect_positive", 1)), bool(call.attr("detect_negative", 1))

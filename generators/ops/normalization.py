@@ -88,7 +88,7 @@ def draw_instance_norm(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add(op, x, scale, bias, epsilon=b.maybe(*EPSILONS), num_groups=groups)
 
 
-@op("InstanceNormalization", draw=draw_instance_norm, ranks=(3, 5), empty=False)
+@op("InstanceNormalization", draw=draw_instance_norm, ranks=(3, 5), empty=False, edges=("tiny",), weight=2)
 def instance_norm(call: Call) -> Bounded:
     x = call[0]
     require(len(x.shape) > 2, "there is no image")
@@ -97,7 +97,7 @@ def instance_norm(call: Call) -> Bounded:
     return _normalized(x, mean, deviation, _per_channel(call[1], x), _per_channel(call[2], x))
 
 
-@op("GroupNormalization", draw=draw_instance_norm, ranks=(3, 5), empty=False, since=21)
+@op("GroupNormalization", draw=draw_instance_norm, ranks=(3, 5), empty=False, edges=("tiny",), since=21)
 def group_norm(call: Call) -> Bounded:
     x, groups = call[0], call.attr("num_groups")
     require(call.opset >= 21 and x.shape[1] % groups == 0, "deprecated before opset 21, or the groups are uneven")
@@ -118,16 +118,19 @@ def draw_layer_norm(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add_many(op, outputs, x, scale, bias, axis=axis, epsilon=b.maybe(*EPSILONS))[0]
 
 
-@op("LayerNormalization", draw=draw_layer_norm, ranks=(1, 5), empty=False, weight=2)
+@op("LayerNormalization", draw=draw_layer_norm, ranks=(1, 5), empty=False, edges=("tiny",), weight=3)
 def layer_norm(call: Call) -> list[Bounded]:
     x = _stashed(call)
     mean, variance = _moments(x, tuple(range(call.axis(-1), len(x.shape))))
     deviation = _deviation(variance, call.attr("epsilon", 1e-5))
     y = _scaled(call, _normalized(x, mean, deviation, None, None), call[1], call.optional(2))
-    return [y, mean, bounds.over(bounds.number(1, x.dtype), deviation)]
+    # The statistics are float32, but promise no more digits than the input has.
+    statistics = (mean, bounds.over(bounds.number(1, x.dtype), deviation))
+    coarse = (bounds.rounded(each.value, call[0].dtype, error_of(each)).error for each in statistics)
+    return [y, *(Bounded(each.value, x.dtype, error) for each, error in zip(statistics, coarse, strict=True))]
 
 
-@op("RMSNormalization", draw=draw_layer_norm, ranks=(1, 5), empty=False)
+@op("RMSNormalization", draw=draw_layer_norm, ranks=(1, 5), empty=False, edges=("tiny",))
 def rms_norm(call: Call) -> Bounded:
     x = _stashed(call)
     squares = bounds.averaged(bounds.times(x, x), tuple(range(call.axis(-1), len(x.shape))))

@@ -21,6 +21,8 @@ def draw_pad(b: Builder, op: str, x: Tensor) -> Tensor:
     axes = b.axes(x.rank) if named else list(range(x.rank))
     amounts = (0, 1, 2, 0, 3) if b.plain or not b.one_in(3) else (0, 1, -1, 2, -2)
     pads = list(b.each(amounts, 2 * len(axes)))
+    if b.layered and b.one_in(2):
+        pads = pads[: len(axes)] * 2
     only_spatial = x.rank > 2 and (b.layered or not b.one_in(3))
     for i, axis in enumerate(axes):
         before, after = pads[i], pads[i + len(axes)]

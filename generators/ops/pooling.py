@@ -43,7 +43,7 @@ def _layout(call: Call) -> tuple[list[Sweep], np.ndarray]:
     return axes, inside
 
 
-@op("MaxPool", draw=draw_pool, ranks=(3, 5), empty=False, weight=3)
+@op("MaxPool", draw=draw_pool, ranks=(3, 5), empty=False, edges=("negative",), weight=3)
 def max_pool(call: Call) -> list[Bounded]:
     x = call[0]
     axes, _ = _layout(call)

@@ -19,7 +19,7 @@ from archdiff.generators.ops.registry import Call, op
 from archdiff.generators.values import Shape
 
 BYTES = ("uint8", "int8")
-_SCALES = (0.25, 0.0371, 1.0, 0.113, 0.03125, 0.0213)  # powers of two make ties exact
+_SCALES = (1.0, 0.0371, 0.25, 0.113, 1.0, 0.03125, 0.0213)  # powers of two make ties exact
 
 
 def draw_scale(b: Builder, shape: Shape = (), dtype: str = "float32") -> Tensor:
@@ -84,7 +84,7 @@ def _quantized(steps: Bounded, zero_point: Bounded) -> Bounded:
     return Bounded(np.asarray(value).astype(zero_point.dtype), zero_point.dtype, np.asarray(error))
 
 
-@op("QuantizeLinear", draw=draw_quantize, dtypes=("float32", "float16"), weight=2)
+@op("QuantizeLinear", draw=draw_quantize, dtypes=("float32", "float16"), edges=("ties",), weight=3)
 def quantize(call: Call) -> Bounded:
     scale = _laid_out(call, 1)
     require(scale and scale.dtype == call[0].dtype and np.all(scale.value > 0), "scales are positive, and typed as x")

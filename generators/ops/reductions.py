@@ -129,7 +129,7 @@ def draw_reduction(b: Builder, op: str, x: Tensor) -> Tensor:
 
 
 @op("ReduceSum", "ReduceMean", "ReduceProd", "ReduceL1", "ReduceSumSquare", draw=draw_reduction)
-@op("ReduceMax", "ReduceMin", draw=draw_reduction, specials="infinity")
+@op("ReduceMax", "ReduceMin", draw=draw_reduction, specials="infinity", edges=("negative", "special", "wide"))
 @op("ReduceL2", "ReduceLogSumExp", draw=draw_reduction, dtypes=FLOATS)
 @op("ReduceLogSum", draw=draw_reduction, dtypes=FLOATS, domain=(0.01, 1e3), empty=False)
 def reduction(call: Call) -> Bounded:
@@ -147,7 +147,7 @@ def draw_arg(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add(op, x, axis=b.axis(x.rank) or None, keepdims=b.maybe(0), select_last_index=last)
 
 
-@op("ArgMax", "ArgMin", draw=draw_arg, ranks=(1, 6), empty=False, specials="infinity")
+@op("ArgMax", "ArgMin", draw=draw_arg, ranks=(1, 6), empty=False, edges=("ties",), specials="infinity")
 def arg_peak(call: Call) -> Bounded:
     axis = call.axis(0)
     index = position_of_peak(call[0], axis, call.op == "ArgMax", bool(call.attr("select_last_index", 0)))
@@ -160,7 +160,7 @@ def draw_along_axis(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add(op, x, axis=b.axis(x.rank) if b.integer(0, 2) else None)
 
 
-@op("Hardmax", draw=draw_along_axis, ranks=(1, 6), empty=False)
+@op("Hardmax", draw=draw_along_axis, ranks=(1, 6), empty=False, edges=("ties",))
 def hardmax(call: Call) -> Bounded:
     x, axis = call[0], call.axis(-1)
     index = position_of_peak(x, axis)
@@ -212,7 +212,7 @@ def draw_top_k(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.choice(b.add_many(op, 2, x, k, axis=axis, largest=None if b.plain else b.maybe(0)))
 
 
-@op("TopK", draw=draw_top_k, ranks=(1, 6), empty=False, specials="infinity")
+@op("TopK", draw=draw_top_k, ranks=(1, 6), empty=False, edges=("ties",), specials="infinity")
 def top_k(call: Call) -> list[Bounded]:
     axis, (k,) = call.axis(-1), call.ints(1)
     require(0 < k <= call[0].shape[axis] and call.attr("sorted", 1), "k is out of range, or the order is open")

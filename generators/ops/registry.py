@@ -98,8 +98,10 @@ class Op:
     """Adds a node of this op, with drawn attributes and further inputs, to a main input that fits the fields below."""
     ranks: tuple[int, int] = (0, 6)
     dtypes: tuple[str, ...] | None = None
-    """None takes all that the ONNX schema allows."""
+    """The commonest first. None takes all that the ONNX schema allows."""
     domain: tuple[float, float] | None = None
+    edges: tuple[str, ...] = ()
+    """Styles of data that show this op's faults. It often gets a new input in one of them."""
     empty: bool = True
     """Whether the main input may have no elements."""
     main: int = 0
@@ -121,7 +123,7 @@ class Op:
         if not is_onnx(self.name):
             return self.dtypes or ("float32",)
         allowed = schemas.input_dtypes(self.name, opset, self.main)
-        return allowed if self.dtypes is None else tuple(name for name in allowed if name in self.dtypes)
+        return allowed if self.dtypes is None else tuple(name for name in self.dtypes if name in allowed)
 
 
 _OPS: dict[str, Op] = {}

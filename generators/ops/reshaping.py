@@ -104,6 +104,8 @@ def unsqueeze(call: Call) -> Bounded:
 
 
 def draw_transpose(b: Builder, op: str, x: Tensor) -> Tensor:
+    if not b.nodes and x.rank < 5 and b.one_in(4):  # a cube has the same shape under every permutation
+        x = b.input((b.choice((2, 3)),) * x.rank, x.dtype)
     if b.layered:
         return b.add(op, x, perm=[0, *b.shuffled(range(1, x.rank))])
     return b.add(op, x, perm=b.shuffled(range(x.rank)) if b.integer(0, 5) else None)
@@ -183,15 +185,11 @@ def tile(call: Call) -> Bounded:
 def draw_depth_to_space(b: Builder, op: str, x: Tensor) -> Tensor:
     block = b.choice((2, 2, 3, 1))
     if x.shape[1] % block**2:
-        x = (
-            b.add("Tile", x, b.ints([1, block**2, 1, 1]))
-            if b.one_in(2)
-            else b.input((1, block**2 * b.integer(1, 3), *x.shape[2:]), x.dtype)
-        )
-    return b.add(op, x, blocksize=block, mode=b.maybe("CRD", "DCR"))
+        x = b.input((1, block**2 * b.choice((2, 3, 1)), *x.shape[2:]), x.dtype)
+    return b.add(op, x, blocksize=block, mode=b.maybe("CRD", "CRD", "DCR"))
 
 
-@op("DepthToSpace", draw=draw_depth_to_space, ranks=(4, 4), empty=False, specials="all")
+@op("DepthToSpace", draw=draw_depth_to_space, ranks=(4, 4), empty=False, specials="all", weight=2)
 def depth_to_space(call: Call) -> Bounded:
     (n, c, h, w), k = call[0].shape, call.attr("blocksize")
     depth = c // k**2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from archdiff.generators.ops.registry import Call, normal_axes, op
 
 _RULES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda v: np.ceil(v - 0.5),
     "round_prefer_ceil": lambda v: np.floor(v + 0.5),
     "floor": np.floor,
@@ -31,11 +32,15 @@ def _draw_method(b: Builder, x: Tensor) -> dict[str, Any]:
         return {"mode": "linear" if linear else "nearest", "coordinate_transformation_mode": rule} | (
             {} if linear else {"nearest_mode": "floor"}
         )
-    mode = b.maybe("linear", "linear", "nearest", "cubic" if x.rank in (2, 4) else "linear") if x.is_float else None
+    mode = (
+        b.maybe("linear", "nearest", *("cubic" if x.rank in (2, 4) else "linear",) * 2, "linear")
+        if x.is_float
+        else None
+    )
     rules = (*_RULES, _CROP, "half_pixel_symmetric")[: 5 + (b.opset >= 19)]
-    attrs: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": b.maybe(*rules)}
+    attrs: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": b.maybe(None, *rules)}
     if mode in (None, "nearest"):
-        attrs["nearest_mode"] = b.maybe(*_ROUNDINGS)
+        attrs["nearest_mode"] = b.maybe(None, *_ROUNDINGS)
     elif b.opset >= 18 and attrs["coordinate_transformation_mode"] != _CROP and b.one_in(3):
         attrs["antialias"] = 1
     if mode == "cubic":
@@ -58,14 +63,16 @@ def draw_resize(b: Builder, op: str, x: Tensor) -> Tensor:
         ends = [b.choice((0.75, 1.0, 0.6, 1.25)) if axis in resized else 1 for axis in listed]
         roi = b.constant(starts + ends, "float32")
         attrs["extrapolation_value"] = b.maybe(7.0)
-    elif not b.one_in(2):
+    elif b.integer(0, 4) < 3:
         # Scales that give a fractional length are disputed, so they are kept rare.
-        fractional = not b.plain and b.one_in(6)
+        fractional = not b.plain and b.one_in(8)
         scales = []
         for axis in listed:
             n = x.shape[axis]
             options = [
-                s for s in (2.0, 1.0, 3.0, 0.5, 1.5, 0.25, 1.75, 0.75) if n * s >= 1 and (fractional or n * s % 1 == 0)
+                s
+                for s in (2.0, 1.0, 0.5, 3.0, 0.5, 0.5, 1.5, 0.25, 1.75, 0.75)
+                if n * s >= 1 and (fractional or n * s % 1 == 0)
             ]
             scales.append(b.choice(options) if axis in resized else 1.0)
         return b.add(op, x, None, b.constant(scales, "float32"), **attrs)
@@ -102,8 +109,9 @@ def _stretches(call: Call) -> list[_Stretch]:
         policy = call.attr("keep_aspect_ratio_policy", "stretch")
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(old)
-            require(all(abs(scales[0] * n % 1 - 0.5) > 1e-4 for n in old), "rounding decides the size")
-            sizes = [round(scales[0] * n) for n in old]
+            tied = any(abs(scales[0] * n % 1 - 0.5) < 1e-4 for n in old)
+            require(not tied or scales[0] * 64 % 1 == 0, "rounding decides the size")
+            sizes = [math.floor(scales[0] * n + 0.5) for n in old]
     require(min(sizes) > 0, "the result is empty")
     fractional = any(abs(n * scale - size) > 1e-9 for n, scale, size in zip(old, scales, sizes, strict=True))
     if fractional and call.second_reading("Resize's scale is the ratio of the lengths"):
@@ -183,7 +191,7 @@ def _interpolated(call: Call, x: Bounded, s: _Stretch, at: np.ndarray, drift: np
     return bounds.rounded(x.value @ weights, x.dtype, carried, steps=2 * taps + 2, scale=largest)
 
 
-@op("Resize", draw=draw_resize, ranks=(1, 5), empty=False, weight=4,
+@op("Resize", draw=draw_resize, ranks=(1, 5), empty=False, weight=9,
     dtypes=("float32", "float16", "int32", "int8", "uint8"))  # fmt: skip
 def resize(call: Call) -> Bounded:
     x, rule = call[0], call.attr("coordinate_transformation_mode", "half_pixel")

@@ -40,7 +40,7 @@ def grid_sample(call: Call) -> Bounded:
     drift = 4 * unit * max(lengths) * (1 + np.abs(grid).max())
     batch = np.arange(len(grid)).reshape(-1, *(1,) * len(lengths))
 
-    def fetch(array: np.ndarray, index: list[np.ndarray]) -> np.ndarray:
+    def fetch(array: bounds.Array, index: list[np.ndarray]) -> np.ndarray:
         inside = np.all([(i >= 0) & (i < n) for i, n in zip(index, lengths, strict=True)], 0)
         clipped = [np.clip(i, 0, n - 1).astype(int) for i, n in zip(index, lengths, strict=True)]
         return np.where(inside[:, None], np.moveaxis(array[batch, :, *clipped], -1, 1), 0)

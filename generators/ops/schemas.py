@@ -30,7 +30,9 @@ def input_dtypes(op: str, opset: int, position: int) -> tuple[str, ...]:
     found = schema(op, opset)
     if found is None:
         return ()
-    allowed = {_BY_ONNX_NAME.get(name) for name in found.inputs[min(position, len(found.inputs) - 1)].types}
+    formal = found.inputs[min(position, len(found.inputs) - 1)].type_str
+    constraints = {each.type_param_str: each.allowed_type_strs for each in found.type_constraints}
+    allowed = {_BY_ONNX_NAME.get(name) for name in constraints.get(formal, [formal])}
     return tuple(name for name in DTYPES if name in allowed)
 
 

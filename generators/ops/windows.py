@@ -81,11 +81,13 @@ def draw_window(b: Builder, lengths: Shape, dilated: bool = True, pool: bool = F
     kernel = per_axis((1, 2, 3, 3, 2, 3, 4, 5) if rank < 3 else (1, 2, 3))
     strides = per_axis((1, 2, 2, 3)) if b.one_in(2) else None
     dilations = per_axis((2, 1, 3)) if dilated and not (b.plain and strides) and b.one_in(4) else None
-    padding = b.choice(("none", "even", "even", "uneven", "uneven", "auto"))
+    padding = b.choice(("none", "even", "even", "uneven", "uneven", "auto", "auto"))
     if padding == "auto" and not b.layered:
-        auto_pad = b.choice(("SAME_UPPER", "SAME_LOWER", "VALID"))
+        auto_pad = b.choice(("SAME_UPPER", "SAME_LOWER", "SAME_UPPER", "SAME_LOWER", "VALID"))
         if auto_pad != "VALID":
             kernel = tuple(map(max, kernel, strides or kernel))
+            # Few runtimes take dilations together with SAME.
+            dilations = dilations if dilations and b.one_in(3) else None
             return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "auto_pad": auto_pad}
     else:
         auto_pad = None

@@ -92,7 +92,11 @@ def near_twins(p: Sketch, x: Tensor) -> Tensor:
     b, op = p.b, draw_op(p.b, x.dtype)
     twins = [p.drawn(op, x) for _ in range(2)]
     alike = twins[0].dtype == twins[1].dtype and twins[0].shape == twins[1].shape and twins[0].is_float
-    return p("Sub", *twins) if alike and b.one_in(2) else [b.add("Identity", twin) for twin in twins][0]
+    if alike and b.one_in(2):
+        return p("Sub", *twins)
+    # Graph outputs are never merged.
+    b.add("Identity", twins[0])
+    return b.add("Identity", twins[1])
 
 
 @pattern(dtypes=NUMBERS, weight=2)

@@ -65,7 +65,12 @@ def pad_then_window(p: Sketch, x: Tensor) -> Tensor:
         )
     if b.one_in(6):
         x = p.drawn("Cast", x)
-    return p.drawn(b.choice(("Conv", "AveragePool", "MaxPool", "AveragePool")) if x.is_float else "MaxPool", x)
+    op = b.choice(("Conv", "AveragePool", "MaxPool", "AveragePool")) if x.is_float else "MaxPool"
+    if op == "Conv" or b.one_in(2):
+        return p.drawn(op, x)
+    # A pool as networks have it, with a window wider than the padding that is folded into it.
+    window = {"kernel_shape": (3,) * rank, "strides": (b.choice((2, 1, 3)),) * rank, "ceil_mode": b.maybe(1)}
+    return p(op, x, count_include_pad=b.maybe(1) if op == "AveragePool" else None, **window)
 
 
 @pattern((4,), ("float32",), weight=3)

@@ -80,7 +80,7 @@ def pieces(p: Sketch, x: Tensor) -> Tensor:
             parts.append(p("Gather", x, b.ints(at if kind == "scalar" else [at]), axis=named))
     if all(part.rank == x.rank for part in parts) and b.one_in(2):
         return p("Concat", *parts, axis=named)
-    return [p("Abs", part) for part in parts][0]
+    return [p("Abs", part) for part in parts][-1]
 
 
 @pattern(dtypes=NUMBERS)
@@ -106,6 +106,7 @@ def repeated_op(p: Sketch, x: Tensor) -> Tensor:
 def channel_shuffle(p: Sketch, x: Tensor) -> Tensor:
     b, (n, _, h, w) = p.b, x.shape
     x = b.input((n, 8, h, w), x.dtype)
+    inner: tuple[int, ...]
     if b.one_in(2):
         inner, perm, outer = (n, 2, 4, h, w), [0, 2, 1, 3, 4], x.shape
     else:
