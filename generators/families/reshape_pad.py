@@ -35,7 +35,7 @@ def _to_pixel(b: Builder) -> Tensor:
     """MobileNet's head."""
     shape = image_shape(b)
     if b.choice((False, True, True, True)):
-        x = b.add("Flatten", b.add("GlobalAveragePool", data_input(b, shape)))
+        x = _reshaped(b, b.add("AveragePool", data_input(b, shape), kernel_shape=shape[2:]), shape[1])
     else:
         x = data_input(b, shape[:2])
     return _reshaped(b, x, x.shape[1], 1, 1)

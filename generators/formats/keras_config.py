@@ -77,7 +77,7 @@ class KerasModel(LayoutTranslation):
         require(order[0] == 0, "a transpose of the batch axis")
         return self.layer("Permute", [tensor], dims=order[1:])
 
-    def reshaped(self, tensor: str, shape: tuple[int, ...]) -> str:
+    def reshaped(self, tensor: str, shape: tuple[int, ...], source: str = "") -> str:
         if len(shape) == 2:
             return self.layer("Flatten", [tensor])
         return self.layer("Reshape", [tensor], target_shape=shape[1:])

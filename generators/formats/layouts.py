@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from archdiff.generators.artifact import Bounded, Reading
-from archdiff.generators.formats.translation import Translation, require
+from archdiff.generators.formats.translation import Translation, optional_input, require
 from archdiff.generators.graph import Node
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class LayoutTranslation(Translation):
     def transposed(self, tensor: str, order: Layout) -> str:
         raise NotImplementedError
 
-    def reshaped(self, tensor: str, shape: tuple[int, ...]) -> str:
+    def reshaped(self, tensor: str, shape: tuple[int, ...], source: str = "") -> str:
+        """`source` is our constant that gave the shape, if one did."""
         raise NotImplementedError
 
     def put(self, name: str, tensor: str, layout: Layout | None = None) -> None:
@@ -102,7 +103,8 @@ class LayoutTranslation(Translation):
                 layout = plain(len(before))
             if len(after) == 4 and _same_memory(after, result_layout, channels_last(4)):
                 result_layout = channels_last(4)
-        self.put(result, self.reshaped(self.get(source, layout), arranged(after, result_layout)), result_layout)
+        tensor = self.reshaped(self.get(source, layout), arranged(after, result_layout), optional_input(node, 1))
+        self.put(result, tensor, result_layout)
 
     def lower_transpose(self, node: Node) -> None:
         source, result = node.inputs[0], node.outputs[0]

@@ -98,8 +98,8 @@ class TfGraph(LayoutTranslation):
     def transposed(self, tensor: str, order: Layout) -> str:
         return self.op("Transpose", tensor, self.const(order), Tperm=INT32)
 
-    def reshaped(self, tensor: str, shape: tuple[int, ...]) -> str:
-        return self.op("Reshape", tensor, self.const(shape), Tshape=INT32)
+    def reshaped(self, tensor: str, shape: tuple[int, ...], source: str = "") -> str:
+        return self.op("Reshape", tensor, self.const(shape, source=source), Tshape=INT32)
 
     def cast(self, tensor: str, dtype: np.dtype) -> str:
         return self.node("Cast", [tensor], dtype, SrcT=self.type_of(tensor), DstT=dtype, Truncate=False)
