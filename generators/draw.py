@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
@@ -93,8 +92,8 @@ class _Test:
         def function(data: st.DataObject) -> None:
             self._consume(data.draw(self._strategy))
 
-        self.function: Any = function
-        self._fuzz = self.function.hypothesis.fuzz_one_input
+        self.function: Callable[[], None] = function
+        self._fuzz = function.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
     def run(self, draw: Draw, consume: Callable[[Model], None]) -> None:
         self._strategy, self._consume = FAMILIES[draw.family](draw.focus), consume

@@ -47,7 +47,7 @@ def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Gr
             fixed.update(node.outputs)
         if keep_uses and index not in kept:
             wanted.update(node.inputs)
-    leaves = {each.name for each in (*graph.inputs, *graph.constants)}
+    leaves = {each.name for each in _leaves(graph)}
     cut = [name for name in used if name not in made and name not in leaves]
     inputs = graph.inputs + tuple(Input(name, real_value(model, name)) for name in cut if name not in fixed)
     constants = graph.constants + tuple(Constant(name, real_value(model, name)) for name in cut if name in fixed)
@@ -60,6 +60,10 @@ def edits(model: Model) -> Iterator[Edit]:
     for kind in (_bypasses, _lone_constants, _fewer_outputs, _plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
     yield from _resizings(model)
+
+
+def _leaves(graph: Graph) -> tuple[Input | Constant, ...]:
+    return (*graph.inputs, *graph.constants)
 
 
 def _pruned(graph: Graph) -> Graph:
@@ -92,7 +96,7 @@ def _bypasses(model: Model) -> Iterator[Edit]:
 def _lone_constants(model: Model) -> Iterator[Edit]:
     """A fault in reading a constant needs no particular op, so all its sightings should end as the same model."""
     graph = model.graph
-    if len(graph.nodes) == 1 and graph.nodes[0].op == "Add":
+    if len(graph.nodes) == 1 and graph.nodes[0].op == "Add" and not any(each.data.any() for each in graph.inputs):
         return
     for constant in graph.constants:
         if constant.encoding != "raw":
@@ -142,7 +146,7 @@ def _retypings(model: Model) -> Iterator[Edit]:
         # Shapes, axes and indices are int64 whatever the data is, and never a node's first input.
         first = {node.inputs[0] for node in graph.nodes if node.inputs} | {each.name for each in graph.inputs}
         parameters = {each.name for each in graph.constants if each.name not in first}
-        goals = [(FLOAT32, "integers" if dtype.kind in "iu" else dtype.name)]
+        goals: list[tuple[np.dtype, str]] = [(FLOAT32, "integers" if dtype.kind in "iu" else dtype.name)]
         goals += [(INT32, dtype.name)] if dtype.kind in "iu" and dtype != INT32 else []
         for goal, trait in goals:
             for spared in ((), parameters) if dtype == np.int64 and parameters else ((),):
@@ -190,7 +194,7 @@ def _resizings(model: Model) -> Iterator[Edit]:
         shape = [size or 2 for size in data.shape]
         return data if data.size else np.resize(np.arange(1, 4).astype(data.dtype), shape)
 
-    if any(each.data.size == 0 for each in (*graph.inputs, *graph.constants) if each.name not in parameters):
+    if any(each.data.size == 0 for each in _leaves(graph) if each.name not in parameters):
         yield Edit(_map_leaves(graph, filled, parameters), "an empty tensor")
     if any(each.data.ndim == 0 for each in graph.inputs):
         yield Edit(_map_leaves(graph, np.atleast_1d, [each.name for each in graph.constants]), "rank 0")

@@ -99,8 +99,10 @@ class FolderLedger(Ledger):
             kept = self.findings[finding.id]
             kept.count += finding.count
             kept.archs = list(dict.fromkeys([*kept.archs, *finding.archs]))
-        for entry in (*part.results, *part.gaps):
-            self._write(entry)
+        for result in part.results:
+            self._write(result)
+        for gap in part.gaps:
+            self._write(gap)
         self.report = merge([self.report, replace(part, findings=[])])
         self.report.findings = list(self.findings.values())
         self.checkpoint()

@@ -227,9 +227,9 @@ class Session:
         except (ChannelLost, wire.WireError) as error:
             self._lost(number, error, channel.stderr)
             return
+        del self._in_flight[number]
         if outcome.status == "broken":
             raise HarnessError(f"{self.name} has no room for its files. Free some disk space. ({outcome.message})")
-        del self._in_flight[number]
         if outcome.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP") and not ticket.mishaps:
             ticket.mishaps += 1  # these come from outside, unless the same model draws one again
             self._send(ticket)
@@ -274,7 +274,9 @@ def _outcome(frame: wire.Frame, number: int) -> Outcome:
         header["stage"],
         [array for _, array in tensors],
         files,
-        *(_text(header.get(key, "")) for key in ("message", "signal", "stderr")),
+        _text(header.get("message", "")),
+        _text(header.get("signal", ""))[:40],
+        _text(header.get("stderr", "")),
         seconds if isinstance(seconds, float) and math.isfinite(seconds) else 0.0,
         header.get("info"),
     )

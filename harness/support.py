@@ -1,4 +1,4 @@
-"""Asks a runtime once for each version which opsets, ops and dtypes it has, so that models are not wasted on the rest."""
+"""Asks a runtime once for each version which opsets, ops and dtypes it has, so that no model is wasted on others."""
 
 from __future__ import annotations
 

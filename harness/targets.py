@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from archdiff.harness import architectures
 from archdiff.harness.architectures import ARCHITECTURES, Architecture
@@ -20,7 +20,7 @@ class Target:
     name: str
     arch: Architecture
     cpu: str | None = None
-    build: Build = Build()
+    build: Build = field(default_factory=Build)
     control: str | None = None
 
     @property

@@ -122,7 +122,8 @@ class DockerEngine:
         repository, _, version = tag.partition(":")
         pack = ["tar", "--create", "--owner=0", "--group=0", "--mode=a+rX", "--directory", str(image.root), "."]
         with subprocess.Popen(pack, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tar:
-            assert (archive := tar.stdout)
+            archive = tar.stdout
+            assert archive
             blocks = iter(lambda: archive.read(1 << 20), b"")
             answer = self._api.import_image_from_data(blocks, repository, version, changes=[f"LABEL {LABEL}=image"])
         if tar.returncode:

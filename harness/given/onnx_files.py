@@ -47,17 +47,16 @@ def dense_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
-def sparse_parts(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def sparse_tensors(model: onnx.ModelProto) -> list[onnx.SparseTensorProto]:
     graphs, attributes = _holders(model)
     sparse = [each for graph in graphs for each in graph.sparse_initializer]
     for attribute in attributes:
         sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-    for each in sparse:
-        yield from (each.values, each.indices)
+    return sparse
 
 
 def tensors_of(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    return [*dense_tensors(model), *sparse_parts(model)]
+    return [*dense_tensors(model), *(part for each in sparse_tensors(model) for part in (each.values, each.indices))]
 
 
 def external_place(tensor: onnx.TensorProto) -> dict[str, str] | None:

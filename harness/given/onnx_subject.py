@@ -65,9 +65,11 @@ class OnnxSubject(Subject):
             return None
         stored += [numpy_helper.from_array(values[name], name) for name in fed if name in self._fixed]
         inputs = {name: values[name] for name in fed if name not in self._fixed}
-        declared = [[_declared(name, values[name]) for name in names] for names in (inputs, outputs)]
+        takes, gives = ([_declared(name, values[name]) for name in names] for names in (inputs, outputs))
         model = helper.make_model(
-            helper.make_graph([*constants, *nodes], graph.name or "cut", *declared, stored, sparse_initializer=sparse),  # type: ignore[arg-type,call-arg]
+            helper.make_graph(
+                [*constants, *nodes], graph.name or "cut", takes, gives, stored, sparse_initializer=sparse
+            ),
             opset_imports=self._model.opset_import,
             ir_version=max(self._model.ir_version, 4),
             functions=self._model.functions,

@@ -88,7 +88,7 @@ class Runtime(Tool):
     passes: ClassVar[tuple[str, ...]] = ()
     """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
     repro: ClassVar[str] = ""
-    """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py. Without it, repro.py holds the whole adapter."""
+    """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py, which otherwise holds the adapter."""
 
     @classmethod
     def prepared_by(cls, format: str, arch: str) -> str | None:
@@ -112,7 +112,7 @@ class Converter(Tool):
 
     @classmethod
     def host_packages(cls, arch: str) -> tuple[str, ...]:
-        """Debian programs that it runs, such as a linker for `arch`. `Job.options["host_tools"]` says where they are."""
+        """Debian programs that it runs, such as a linker for `arch`. `Job.options["host_tools"]` locates them."""
         return ()
 
     def convert(self, job: Job) -> Mapping[str, bytes]:

@@ -109,7 +109,7 @@ class Debian:
             *(f"--arch={arch.debian}", f"--keyring={keyring}", f"--include={','.join(packages)}"),
             *(f"--skip={step}" for step in ("check/signed-by", "check/chrootless", "essential/unlink", "cleanup")),
             *(f"--aptopt={option}" for option in options),
-            *(suite, root, *([self._settings.mirror] if self._settings.mirror else [])),
+            *(suite, str(root), *([self._settings.mirror] if self._settings.mirror else [])),
         ]
         update("reading the package lists", 0)
         programs.run(argv, on_line=on_line, name="mmdebstrap")

@@ -20,7 +20,7 @@ class OnnxWriter(Converter):
     def start(self) -> str:
         import onnx
 
-        self.onnx = onnx
+        self.onnx: Any = onnx
         return str(onnx.__version__)
 
     def convert(self, job: Job) -> Mapping[str, bytes]:

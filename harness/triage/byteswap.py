@@ -15,7 +15,7 @@ from archdiff.generators.artifact import Artifact
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.executor import Trial
-from archdiff.harness.given.onnx_files import dense_tensors, sparse_parts
+from archdiff.harness.given.onnx_files import dense_tensors, sparse_tensors
 
 MAX_ELEMENTS = 1 << 16
 ENCODINGS: tuple[Encoding, ...] = ("raw", "sparse", "external")
@@ -52,7 +52,7 @@ def with_swapped_tensors(artifact: Artifact, encoding: Encoding) -> tuple[Artifa
 
 
 def _swap_onnx(model: onnx.ModelProto, files: dict[str, bytearray], encoding: Encoding) -> Iterator[np.ndarray]:
-    for tensor in sparse_parts(model) if encoding == "sparse" else dense_tensors(model):
+    for tensor in [each.values for each in sparse_tensors(model)] if encoding == "sparse" else dense_tensors(model):
         if (tensor.data_location == onnx.TensorProto.EXTERNAL) != (encoding == "external"):
             continue
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)

@@ -107,7 +107,11 @@ class Triage:
         placed = diagnosis.cause in ("architecture", "cpu-model", "unknown")
         converter = trial.tool.name if outcome.stage == "convert" else ""
         identity = [route.runtime.name, route.format.dialect, converter, trial.verdict, *manner]
-        identity += [diagnosis.cause, route.target.arch.name if placed else "", route.producer and route.producer.name]
+        identity += [
+            diagnosis.cause,
+            route.target.arch.name if placed else "",
+            trial.producer if route.producer else "",
+        ]
         return Finding(
             id=hashlib.sha256(json.dumps([identity, model]).encode()).hexdigest()[:8],
             arch=route.target.name,

@@ -1,0 +1,57 @@
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+from toolkit import PLUGINS
+
+from archdiff.harness.engines import open_engine
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.known import KnownFindings
+from archdiff.harness.ledger import Ledger
+from archdiff.harness.progress import Display
+from archdiff.harness.run import Run
+from archdiff.harness.settings import load_settings
+
+
+def pytest_ignore_collect(config):
+    """`pytest --arch` is the main job, which the product's own tests are no part of."""
+    return bool(config.getoption("archdiff_arch")) or None
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    try:
+        return open_engine("docker", load_settings(), Display())
+    except HarnessError as error:
+        (pytest.fail if os.environ.get("ARCHDIFF_TEST_REQUIRE_DOCKER") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="module", params=["qemu", "docker"])
+def engine(request):
+    if request.param == "docker":
+        request.getfixturevalue("docker_engine")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def faulty():
+    """The class alone. Its folder does not stay on the path, where its entry point would be found."""
+    sys.path.append(str(PLUGINS))
+    from faulty_runtime import Faulty
+
+    sys.path.remove(str(PLUGINS))
+    return Faulty
+
+
+@pytest.fixture(scope="module")
+def open_run():
+    runs = []
+
+    def opened(**settings):
+        runs.append(Run(replace(load_settings(), **settings), Display(), KnownFindings(), Ledger()))
+        return runs[-1]
+
+    yield opened
+    for run in runs:
+        run.close()

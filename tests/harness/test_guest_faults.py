@@ -1,0 +1,108 @@
+"""A real s390x guest misbehaves, under each engine. Each fault gets its verdict, and the next model runs."""
+
+import os
+import signal
+
+import pytest
+from toolkit import chain, descendants
+
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.routes import FORMATS, Route
+from archdiff.harness.targets import parse_target
+from archdiff.harness.triage.details import native_stack
+
+pytestmark = pytest.mark.guest
+
+
+class Guest:
+    def __init__(self, run, route):
+        self.executor, self.route = run.executor, route
+        self.session = run.guests.session(route.target, route.runtime)
+
+    def submit(self, fault):
+        return self.executor.submit(self.route, chain("Relu", input_name=fault).artifact(self.route.format))
+
+    def suffer(self, fault):
+        """A healthy model is queued behind the faulty one, as in a run."""
+        faulty, healthy = self.submit(fault), self.submit("healthy")
+        trial = faulty.result()
+        assert healthy.result().verdict == "pass"
+        return trial
+
+
+@pytest.fixture(scope="module")
+def guest(engine, faulty, open_run):
+    run = open_run(engine=engine, timeout=8, memory_mb=900)
+    return Guest(run, Route(faulty, parse_target("s390x", run.settings), FORMATS["onnx"]))
+
+
+def test_the_guest_is_big_endian(guest):
+    assert (guest.session.hello["machine"], guest.session.hello["byte_order"]) == ("s390x", "big")
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "stage", "signal_name", "said"),
+    [
+        ("segfault", "crash", "run", "SIGSEGV", "about to read address 8"),
+        ("segfault_at_load", "crash", "load", "SIGSEGV", "about to read address 8"),
+        ("abort", "crash", "run", "SIGABRT", "died of SIGABRT"),
+        ("exit", "crash", "run", "", "exited with status 0"),
+        ("hang", "timeout", "run", "", "time limit"),
+        ("garbage", "pass", "run", "", ""),
+        ("raise", "error", "run", "", "ZeroDivisionError"),
+        ("wrong", "mismatch", "run", "", "3 of 3 elements differ"),
+        ("eat", "crash", "run", "", "memory limit"),
+        ("flood", "crash", "run", "SIGABRT", "last words"),
+        ("huge", "error", "run", "", "far more than expected"),
+        ("scribble", "crash", "run", "", "corrupted the worker's reply"),
+        ("announce", "crash", "run", "", "over the limit"),
+    ],
+)
+def test_verdict(guest, fault, verdict, stage, signal_name, said):
+    trial = guest.suffer(fault)
+    assert (trial.verdict, trial.outcome.stage, trial.outcome.signal) == (verdict, stage, signal_name)
+    assert said in trial.detail + trial.outcome.stderr
+    assert len(trial.outcome.stderr) <= 20_000
+
+
+def test_a_crash_does_not_restart_the_guest(guest):
+    guest.suffer("healthy")
+    channel = guest.session.channel
+    guest.suffer("segfault")
+    assert guest.session.channel is channel
+
+
+def test_a_crash_has_a_native_stack(guest):
+    stack = native_stack(guest.executor, guest.suffer("abort"))
+    assert any(frame.startswith("abort+") and "libc.so" in frame for frame in stack[:5]), stack
+
+
+def test_a_full_disk_is_no_finding(guest):
+    with pytest.raises(HarnessError, match="no room"):
+        guest.submit("full_disk").result()
+    assert guest.suffer("healthy").verdict == "pass"
+
+
+def test_a_killed_guest_is_started_again(guest, engine, request):
+    guest.suffer("healthy")
+    channel = guest.session.channel
+    if engine == "docker":
+        request.getfixturevalue("docker_engine")._api.kill(channel.container)
+    else:
+        for pid in [channel.pid, *descendants(channel.pid)]:
+            os.kill(pid, signal.SIGKILL)
+    assert guest.suffer("wrong").verdict == "mismatch"
+    assert guest.session.channel is not channel
+
+
+def test_a_container_is_confined_and_removed(docker_engine, faulty, open_run):
+    run = open_run(engine="docker")
+    session = run.guests.session(parse_target("s390x", run.settings), faulty)
+    container = session.channel.container
+    facts = docker_engine._api.inspect_container(container)
+    host = facts["HostConfig"]
+    assert (host["NetworkMode"], host["Privileged"], host["CapDrop"]) == ("none", False, ["ALL"])
+    assert host["ReadonlyRootfs"] and host["Memory"] > 0 and host["PidsLimit"] > 0
+    assert facts["Config"]["User"] == "65534:65534" and facts["Config"]["Labels"]["archdiff"] == "guest"
+    run.close()
+    assert not docker_engine._api.containers(all=True, filters={"id": container})

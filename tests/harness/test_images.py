@@ -1,0 +1,140 @@
+"""The cache's folders, and what happens when a build goes wrong."""
+
+import errno
+import os
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from toolkit import archdiff
+
+from archdiff.harness import architectures
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.images import cache, programs
+from archdiff.harness.images.debian import Debian
+from archdiff.harness.images.store import ImageStore, Recipe
+from archdiff.harness.progress import Silent
+from archdiff.harness.settings import load_settings
+
+
+def fill(root):
+    (root / "library").write_bytes(b"sound")
+    (root / "link").symlink_to("library")
+    return {}
+
+
+def folders(parent):
+    return [path.name for path in parent.iterdir() if path.is_dir()]
+
+
+def test_two_runs_build_once(tmp_path):
+    building, waiting, builds = threading.Event(), threading.Event(), []
+
+    class Watching(Silent):
+        def task(self, title):
+            waiting.set()
+            return super().task(title)
+
+    def build(root):
+        builds.append(root)
+        building.set()
+        assert waiting.wait(600)
+        return fill(root)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(cache.ensure, tmp_path / "image", build, Silent())
+        assert building.wait(600)
+        second = cache.ensure(tmp_path / "image", build, Watching())
+    assert first.result() == second and len(builds) == 1
+
+
+def test_a_killed_build_leaves_no_image_and_is_cleared_away(tmp_path):
+    code = (
+        "import os, pathlib, sys; from archdiff.harness.images import cache;"
+        "cache.ensure(pathlib.Path(sys.argv[1]), lambda root: os.kill(os.getpid(), 9), None)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "image"]).returncode == -9
+    assert folders(tmp_path) and cache.read(tmp_path / "image") is None
+    assert (cache.ensure(tmp_path / "image", fill, Silent()).root / "link").read_bytes() == b"sound"
+    assert folders(tmp_path) == ["image"]
+
+
+def overwrite(path):
+    path.write_bytes(b"wrong")
+    os.utime(path, (1, 1))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "root/library").unlink(),
+        lambda folder: (folder / "root/library").write_bytes(b"so"),
+        lambda folder: overwrite(folder / "root/library"),
+        lambda folder: (folder / "manifest.json").write_text("[1"),
+    ],
+)
+def test_a_damaged_entry_is_built_again(tmp_path, damage, capsys):
+    first = cache.ensure(tmp_path / "image", fill, Silent())
+    damage(first.folder)
+    again = cache.ensure(tmp_path / "image", fill, Silent())
+    assert again.facts["id"] != first.facts["id"] and (again.root / "library").read_bytes() == b"sound"
+    assert "damaged" in capsys.readouterr().err
+
+
+def test_a_copied_cache_is_not_damaged(tmp_path):
+    first = cache.ensure(tmp_path / "image", fill, Silent())
+    os.utime(first.root / "library", (1, 1))
+    assert cache.read(first.folder) == first
+
+
+def test_a_full_disk_during_a_build(tmp_path):
+    def build(root):
+        programs.run(["sh", "-c", "cat /proc/version > /dev/full"])
+
+    with pytest.raises(HarnessError, match=f"{os.strerror(errno.ENOSPC)}.*archdiff images prune"):
+        cache.ensure(tmp_path / "image", build, Silent())
+    assert not folders(tmp_path)
+
+
+def test_the_recipe_names_the_folder():
+    settings, recipe = load_settings(), Recipe("a", architectures.host(), ("x",))
+    variants = [
+        (settings, recipe),
+        (replace(settings, suite="sid"), recipe),
+        (settings, replace(recipe, packages=("y",))),
+    ]
+    assert len({ImageStore(each, Silent()).folder_of(wanted) for each, wanted in variants}) == 3
+
+
+@pytest.mark.guest
+def test_an_unreachable_mirror(tmp_path):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        mirror = f"http://127.0.0.1:{refusing.getsockname()[1]}/debian"
+        ran = archdiff(tmp_path, "run", "--arch", "s390x", env={"ARCHDIFF_MIRROR": mirror})
+    assert ran.status == 3 and "Traceback" not in ran.output
+    assert ran.output.count("archdiff: ") == 1 and mirror in ran.output and "ARCHDIFF_MIRROR" in ran.output
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_an_expired_release_file(tmp_path, monkeypatch, capsys, allowed):
+    commands = []
+
+    def mmdebstrap(argv, **unused):
+        commands.append(" ".join(map(str, argv)))
+        if "Check-Valid-Until" not in commands[-1]:
+            raise programs.ProgramFailed("mmdebstrap", "E: Release file for x is expired (invalid since 9d)")
+
+    monkeypatch.setattr(programs, "run", mmdebstrap)
+    debian = Debian(replace(load_settings(), allow_expired=allowed), Silent())
+    debian._tools = tmp_path
+    if allowed:
+        debian.extract(architectures.host(), ["hello"], tmp_path / "root", lambda *unused: None)
+        assert "expired" in capsys.readouterr().err and "--keyring=" in commands[1] and "trusted" not in commands[1]
+    else:
+        with pytest.raises(HarnessError, match="allow_expired is false"):
+            debian.extract(architectures.host(), ["hello"], tmp_path / "root", lambda *unused: None)

@@ -1,0 +1,112 @@
+"""The main job on real s390x guests, as users run it."""
+
+import shutil
+import subprocess
+
+import pytest
+from toolkit import CASES, FOUR_FAMILIES, REPO, archdiff, containers_of, finish, start
+
+from archdiff.harness import architectures, runtimes
+from archdiff.harness.engines.base import Launch
+from archdiff.harness.images import tree
+from archdiff.harness.targets import parse_target
+
+pytestmark = pytest.mark.guest
+
+
+def test_a_fresh_clone_is_green(engine, tmp_path):
+    options = [
+        "--arch=s390x",
+        f"--engine={engine}",
+        f"--report-dir={tmp_path}/archdiff-report",
+        "-p",
+        "no:cacheprovider",
+    ]
+    process = start("pytest", REPO, "-v", *options)
+    ran = finish(process, tmp_path)
+    assert ran.status == 0, ran.output
+    assert "test_family[batchnorm-first-onnx-onnxruntime-s390x]" in ran.output and "xfailed" in ran.output
+    assert "tests/" not in ran.output
+    passed = {cell["family"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")}
+    assert passed >= {*FOUR_FAMILIES.split(","), "random", "fusion"}
+    assert ran.report["environments"]["opencv@s390x"]["engine"] == engine
+    assert ran.findings and all(finding["known"] and finding["reason"] for finding in ran.findings)
+    assert not ran.report["no_longer_seen"]
+    assert engine != "docker" or not containers_of(process.pid)
+
+
+@pytest.fixture(scope="module")
+def opencv_run(tmp_path_factory):
+    options = ["--family", "batchnorm-first,reshape-pad", "--format", "onnx,graphdef", "--examples", 60, "--seed", 5]
+    where = ["--arch", "s390x", "--runtime", "opencv", "--engine", "qemu", "--no-known"]
+    return archdiff(tmp_path_factory.mktemp("opencv"), "run", *where, *options, env={"ARCHDIFF_SHRINK_SECONDS": "10"})
+
+
+def swapped(ran, format, verdict):
+    kind = ("byte-order", format, verdict)
+    return [each for each in ran.findings if (each["cause"], each["format"], each["verdict"]) == kind]
+
+
+def test_generated_models_rediscover_opencvs_byte_order_faults(opencv_run):
+    assert opencv_run.status == 1, opencv_run.output
+    (wrong,) = swapped(opencv_run, "onnx", "mismatch")
+    (allocation,) = [each for each in swapped(opencv_run, "graphdef", "error") if "allocate" in each["message"]]
+    assert len(wrong["ops"]) <= 3 and len(allocation["ops"]) <= 3
+    assert wrong["count"] > 5
+    assert any("with its bytes reversed" in sentence for sentence in wrong["evidence"])
+
+
+def test_an_exported_finding_replays_elsewhere_and_without_archdiff(opencv_run, tmp_path, open_run):
+    (finding,) = swapped(opencv_run, "onnx", "mismatch")
+    exported = archdiff(opencv_run.folder, "export", "archdiff-report", "--to", "out", "--id", finding["id"])
+    assert exported.status == 0, exported.output
+    case = shutil.move(next((opencv_run.folder / "out").iterdir()), tmp_path / "it's a case")
+    replayed = archdiff(tmp_path, "replay", case, "--engine", "qemu", "--report-dir", "archdiff-report")
+    assert replayed.status == 1, replayed.output
+    assert [(each["id"], each["verdict"]) for each in replayed.findings] == [(finding["id"], "mismatch")]
+
+    run = open_run()
+    for name, status in (("s390x", 1), (architectures.host().name, 0)):
+        target = parse_target(name, run.settings)
+        image = run.guests.image(target, runtimes.runtime("opencv"))
+        launch, root = Launch(image, [], target.is_emulated), str(image.root)
+        prefix = [*launch.qemu(root), "-L", root] if target.is_emulated else tree.launcher(image.root, image.arch)
+        command = [*prefix, f"{root}/usr/bin/python3", case / "repro.py"]
+        ran = subprocess.run(command, env=launch.environment(root), capture_output=True, text=True)
+        assert (ran.returncode, "Traceback" in ran.stderr) == (status, False), ran.stderr
+
+
+def test_check_tells_the_architecture_from_the_optimizer(tmp_path):
+    ran = archdiff(tmp_path, "check", CASES, "--arch", "s390x", "--runtime", "onnxruntime", "--no-known")
+    assert ran.status == 1, ran.output
+    assert ran.finding_of("endian_sparse_constant")["cause"] == "byte-order"
+    optimized = ran.finding_of("int_reciprocal_mul")
+    assert (optimized["cause"], optimized["optimizer_pass"]) == ("optimizer", "DivMulFusion")
+    verdicts = {row["case"]: row["verdict"] for row in ran.report["results"]}
+    assert verdicts["endian_raw_data"] == verdicts["endian_external_data"] == "pass"
+    assert verdicts["avgpool_ceil_include_pad"] == "inconclusive"
+    assert ran.report["summary"]["models"] == len(verdicts) == len(list(CASES.iterdir()))
+
+
+@pytest.mark.parametrize("from_s390x", [True, False])
+def test_files_are_written_on_one_architecture_and_read_on_another(tmp_path, from_s390x):
+    producer, consumer = ("s390x", architectures.host().name)[:: 1 if from_s390x else -1]
+    options = ["--format", "ort,onnx-optimized", "--family", "batchnorm-first", "--examples", 5]
+    ran = archdiff(tmp_path, "run", "--producer-arch", producer, "--arch", consumer, *options)
+    assert ran.status == 0, ran.output
+    cells = {(c["producer"], c["arch"], c["format"]) for c in ran.report["cells"] if c["verdicts"].get("pass")}
+    assert cells == {(producer, consumer, "ort"), (producer, consumer, "onnx-optimized")}
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("producer", "consumer"), [("s390x", "x86_64"), ("x86_64", "s390x")])
+def test_onnx_and_hdf5_cross_the_byte_order(tmp_path, producer, consumer):
+    options = ["--runtime", "onnxruntime,h5py", "--family", "batchnorm-first", "--examples", 5]
+    ran = archdiff(tmp_path, "run", "--producer-arch", producer, "--arch", consumer, *options)
+    assert {cell["format"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")} >= {"onnx", "keras-weights"}
+
+
+@pytest.mark.matrix
+def test_a_cpu_model_is_blamed(tmp_path):
+    ran = archdiff(tmp_path, "check", CASES / "arch_u8s8_matmul_extremes", "--arch", "x86_64:Haswell", "--no-known")
+    assert [(each["arch"], each["cause"]) for each in ran.findings] == [("x86_64:Haswell", "cpu-model")]

@@ -1,0 +1,126 @@
+"""Triage of planted faults, on the native onnxruntime."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from toolkit import chain
+
+from archdiff.generators import storage
+from archdiff.generators.draw import Draw
+from archdiff.generators.families import FAMILIES
+from archdiff.generators.focus import Focus
+from archdiff.generators.model import Model
+from archdiff.harness.casefiles.export import write_folder
+from archdiff.harness.casefiles.pack import pack
+from archdiff.harness.casefiles.stored import read_case
+from archdiff.harness.checks import replay_check
+from archdiff.harness.routes import FORMATS, Route
+from archdiff.harness.subjects import GraphSubject
+from archdiff.harness.symptoms import outline
+from archdiff.harness.targets import native
+
+ONNX = FORMATS["onnx"]
+
+
+@pytest.fixture
+def planted(monkeypatch, faulty, open_run):
+    def plant(faults):
+        monkeypatch.setenv("FAULTS", faults)
+        run, route = open_run(), Route(faulty, native(), ONNX)
+        run.start(route, "onnx", required=True)
+
+        def examine(subject):
+            return run.settle(subject, "test", run.executor.run(route, subject.artifact(ONNX)))
+
+        examine.run = run
+        return examine
+
+    return plant
+
+
+def test_one_fault_in_many_models_is_one_finding(planted):
+    examine = planted("Tanh:wrong")
+    findings = [examine(chain(*ops)).finding for ops in (["Abs", "Tanh", "Neg"], ["Tanh"], ["Neg", "Floor", "Tanh"])]
+    assert len({each.id for each in findings}) == 1
+    assert (findings[0].ops, findings[0].cause, findings[0].stability) == (["Tanh"], "runtime", "stable")
+    assert findings[0].first_wrong_node.startswith("Tanh")
+    assert examine.run.ledger.report.findings[0].count == 3
+    assert examine(chain("Abs", "Neg")) is None
+
+
+def test_shrinking_does_not_drift_to_another_failure(planted):
+    examine = planted("Abs:wrong,Tanh:abort")
+    finding = examine(chain("Abs", "Tanh", "Neg")).finding
+    assert (finding.verdict, finding.signal, finding.ops) == ("crash", "SIGABRT", ["Tanh"])
+    assert any(frame.startswith("abort") for frame in finding.stack)
+
+
+def test_two_faults_in_one_op_stay_apart(planted):
+    assert planted("Tanh:wrong")(chain("Tanh")).finding.id != planted("Tanh:wrong_optimized")(chain("Tanh")).finding.id
+
+
+def test_the_optimizer_is_blamed_by_a_rerun(planted):
+    finding = planted("Tanh:wrong_optimized")(chain("Abs", "Tanh")).finding
+    assert finding.cause == "optimizer"
+    assert "With optimizations off: right." in finding.evidence
+
+
+def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
+    examine = planted("Abs:poison,Tanh:victim")
+    for op in ("Neg", "Abs", "Floor"):
+        assert examine(chain(op)) is None
+    sighting = examine(chain("Tanh"))
+    assert (sighting.finding.stability, len(sighting.earlier)) == ("depends-on-earlier-models", 1)
+    assert examine(chain("Tanh")) is None
+    write_folder(tmp_path / "case", pack(sighting, {}))
+    run = planted("Abs:poison,Tanh:victim").run
+    replay_check(read_case(tmp_path / "case"), native(), faulty, run.settings, required=True).go(run)
+    assert list(run.ledger.findings) == [sighting.finding.id]
+
+
+def test_a_failure_that_comes_and_goes_is_reported(planted):
+    examine = planted("Tanh:flaky")
+    findings = [sighting.finding for sighting in (examine(chain("Tanh")) for _ in range(60)) if sighting]
+    assert any(finding.stability == "intermittent" for finding in findings)
+
+
+def test_hypothesis_shrinks_a_drawn_model():
+    draws = (Draw("random", Focus(), str(number)) for number in range(200))
+    draw = next(each for each in draws if (model := each.model()) and len(model.graph.nodes) > 4)
+    assert storage.dumps(draw.model().graph) == storage.dumps(draw.model().graph)
+    assert len(draw.shrink(lambda model: True, seconds=600).graph.nodes) == 1
+    assert draw.shrink(lambda model: False, seconds=600) is None
+
+
+def test_a_repro_script_holds_an_outside_runtime(planted, tmp_path):
+    write_folder(tmp_path / "case", pack(planted("Tanh:wrong")(chain("Tanh")), {}))
+    script = tmp_path / "case/repro.py"
+    assert "from archdiff" not in script.read_text()
+    for faults, status in (("Tanh:wrong", 1), ("", 0)):
+        ran = subprocess.run([sys.executable, script], env={"FAULTS": faults}, capture_output=True, text=True)
+        assert (ran.returncode, "Traceback" in ran.stderr) == (status, False), ran.stderr
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(FAMILIES["random"](Focus()))
+def test_a_stored_graph_gives_the_same_file(model):
+    again = Model.of(storage.loads(storage.dumps(model.graph)))
+    assert GraphSubject("a", again).artifact(ONNX).files == GraphSubject("b", model).artifact(ONNX).files
+
+
+def test_a_case_folder_keeps_bytes_inputs_and_bounds(planted, tmp_path):
+    sighting = planted("Tanh:wrong")(chain("Tanh"))
+    write_folder(tmp_path / "case", pack(sighting, {}))
+    stored, original = read_case(tmp_path / "case").subject.artifact(ONNX), sighting.trial.artifact
+    assert stored.files == original.files
+    np.testing.assert_array_equal(stored.inputs["x"], original.inputs["x"])
+    np.testing.assert_array_equal(stored.readings[0][0].error, original.readings[0][0].error)
+
+
+def test_an_outline_drops_the_particulars_and_keeps_the_fault():
+    one = outline("/build/a/conv.cc:12 Node 'n3' has shape [1,2,3], expected 4 (t12)")
+    assert one == outline("./src/conv.cc:99 Node 'relu_out' has shape [7], expected 16 (t3)")
+    assert one != outline("./src/pool.cc:99 Node 'relu_out' has shape [7], expected 16 (t3)")

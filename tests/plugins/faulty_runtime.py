@@ -1,0 +1,81 @@
+"""onnxruntime with deliberate faults. An input's name picks one, as does FAULTS="Relu:segfault,Tanh:wrong"."""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+import time
+
+from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
+
+
+def protocol_pipe():
+    """The worker keeps its input and its output in the first two descriptors after the standard ones."""
+    return [fd for fd in range(3, 6) if not stat.S_ISREG(os.fstat(fd).st_mode)][1]
+
+
+def eat_memory():
+    hoard = []
+    while True:
+        hoard.append(b"x" * (8 << 20))
+
+
+def flood_then_abort():
+    for _ in range(400):
+        os.write(2, b"noise " * 10_000)
+    os.write(2, b"last words")
+    os.abort()
+
+
+def hang():
+    if "HANG_MARK" in os.environ:
+        os.close(os.open(os.environ["HANG_MARK"], os.O_CREAT))
+    time.sleep(3600)
+
+
+def full_disk():
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+ACTS = {
+    "segfault": lambda: (os.write(2, b"about to read address 8\n"), ctypes.string_at(8)),
+    "abort": os.abort,
+    "exit": lambda: os._exit(0),
+    "hang": hang,
+    "garbage": lambda: os.write(1, b"ADF1" + bytes(range(256)) * 40),
+    "raise": lambda: 1 / 0,
+    "eat": eat_memory,
+    "flood": flood_then_abort,
+    "scribble": lambda: os.write(protocol_pipe(), b"this is no frame, but it is long enough"),
+    "announce": lambda: os.write(protocol_pipe(), struct.pack("<4sIQ", b"ADF1", 2, 1 << 60)),
+    "full_disk": full_disk,
+}
+
+
+class Faulty(OnnxRuntime):
+    name = "faulty"
+    formats = ("onnx",)
+    poisoned = False
+
+    def faults(self, job):
+        planted = (each.split(":") for each in os.environ.get("FAULTS", "").split(",") if each)
+        # An op's name is field 4 of a node, after its length.
+        return [*job.inputs, *(act for op, act in planted if bytes([0x22, len(op)]) + op.encode() in job.data)]
+
+    def load(self, job):
+        if "segfault_at_load" in self.faults(job):
+            ACTS["segfault"]()
+        return super().load(job)
+
+    def run(self, loaded, job):
+        faults = self.faults(job)
+        for fault in faults:
+            ACTS.get(fault, int)()
+        outputs = super().run(loaded, job)
+        wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
+        wrong |= ("victim" in faults and self.poisoned) or ("flaky" in faults and os.urandom(1)[0] < 128)
+        self.poisoned |= "poison" in faults
+        if "huge" in faults:
+            return [outputs[0].ravel()[:1].repeat(1 << 25)]
+        return [output + 100 for output in outputs] if wrong else outputs

@@ -1,0 +1,103 @@
+"""Small models, and archdiff as a user runs it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from archdiff.generators.graph import Graph, Input, Node
+from archdiff.generators.model import Model
+from archdiff.harness.subjects import GraphSubject
+
+REPO = Path(__file__).parents[2]
+PLUGINS = REPO / "tests/plugins"
+CASES = REPO / "tests/data/cases"
+FOUR_FAMILIES = "batchnorm-first,empty-scale,zoomed-interp,reshape-pad"
+
+
+def chain(*ops, input_name="x"):
+    names = [input_name, *(f"t{index}" for index in range(len(ops)))]
+    nodes = tuple(Node(op, (names[index],), (names[index + 1],)) for index, op in enumerate(ops))
+    data = np.array([[-1.5, 0.25, 2.0]], np.float32)
+    return GraphSubject(input_name, Model.of(Graph((Input(input_name, data),), (), nodes, (names[-1],))))
+
+
+@dataclass
+class Ran:
+    status: int
+    output: str
+    folder: Path
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "archdiff-report/results.json").read_text())
+
+    @property
+    def findings(self):
+        return self.report["findings"]
+
+    def finding_of(self, case):
+        (row,) = [row for row in self.report["results"] if row["case"] == case]
+        return next(finding for finding in self.findings if finding["id"] == row["finding"])
+
+
+def start(module, folder, *arguments, env=None, **options):
+    """Starts archdiff or pytest. FAULTS in `env` also installs the faulty runtime."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    plugins = {"PYTHONPATH": str(PLUGINS)} if "FAULTS" in (env or {}) else {}
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        cwd=folder,
+        env={**inherited, "COLUMNS": "200", **plugins, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, folder):
+    output, _ = process.communicate()
+    return Ran(process.returncode, output, Path(folder))
+
+
+def archdiff(folder, *arguments, env=None):
+    return finish(start("archdiff", folder, *arguments, env=env), folder)
+
+
+def run_pytest(folder, *arguments, env=None):
+    return finish(start("pytest", folder, "-p", "no:cacheprovider", *arguments, env=env), folder)
+
+
+def eventually(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
+    return value
+
+
+def descendants(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in map(int, listing.read_text().split()):
+            found += [child, *descendants(child)]
+    return found
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def containers_of(pid):
+    import docker
+
+    return docker.from_env().api.containers(all=True, filters={"label": f"archdiff.pid={pid}"})
