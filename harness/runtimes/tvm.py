@@ -199,6 +199,9 @@ _SERVICES = {
         lambda task, data, tasks: task(0, byref(_ParallelGroup(None, 1)), data)
     ),
     "__TVMBackendParallelBarrier": CFUNCTYPE(c_long, c_int, c_void_p)(lambda task, group: 0),
+    # A kernel looks up one of libtvm_runtime's own functions, such as its sort. It then fails with no error raised.
+    "__TVMFFIEnvModLookupFromImports": CFUNCTYPE(c_long)(lambda: -1),
+    "__TVMFFIHandleInitOnce": CFUNCTYPE(c_long)(lambda: -1),
 }
 
 
@@ -294,9 +297,7 @@ class Machine:
                 raise _lacking("__truncdfhf2") from None
             raise OSError(str(error).replace(f"/proc/self/fd/{descriptor}", "kernels.so")) from None
         weakref.finalize(self, _close, self.kernels._handle, descriptor)
-        if hasattr(self.kernels, "__TVMFFIEnvModLookupFromImports"):
-            names = sorted({name.decode() for name in re.findall(rb"tvm\.contrib\.[\w.]+", library)})
-            raise _lacking(", ".join(names))
+        self.callees = sorted({name.decode() for name in re.findall(rb"tvm\.contrib\.[\w.]+", library)})
         for name, service in _SERVICES.items():
             if hasattr(self.kernels, name):
                 c_void_p.in_dll(self.kernels, name).value = ctypes.cast(service, c_void_p).value
@@ -342,7 +343,10 @@ class Machine:
             else:
                 slot.type_index, slot.value.integer = _INT, argument
         if self.kernels[f"__tvm_ffi_{name}"](None, packed, len(arguments), byref(result)):
-            raise RuntimeError(self._raised() or f"the kernel {name} failed")
+            message = self._raised()
+            if self.callees and not message:
+                raise _lacking(", ".join(self.callees))
+            raise RuntimeError(message or f"the kernel {name} failed")
         numbers = {_INT: result.value.integer, _BOOL: bool(result.value.integer), _FLOAT: result.value.real}
         return numbers.get(result.type_index)
 

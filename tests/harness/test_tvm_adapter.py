@@ -40,12 +40,12 @@ TOP_K = text_artifact("(float[5] x) => (float[2] v, int64[2] i) <int64[1] k = {2
 executor = pytest.fixture(warm_executor, scope="module", name="executor")
 
 
-def plan_of(executor, artifact):
+def plan_of(executor, artifact, optimize=True):
     """What a guest of this machine's architecture would get. It needs no image."""
     options = {"arch": platform.machine()}
     if packages := TVMCompiler.host_packages("native"):
         options["host_tools"] = executor.guests.images.host_tools(packages)
-    request = Request("convert", "onnx", artifact.files, options=options)
+    request = Request("convert", "onnx", artifact.files, optimize=optimize, options=options)
     outcome = executor.guests.session(native(), TVMCompiler).call(request)
     assert outcome.status == "ok", outcome.message
     return dict(outcome.files)
@@ -62,9 +62,10 @@ def test_the_virtual_machine_runs_natively(executor, name, optimize):
     assert result.verdict == "pass", result.detail
 
 
+@pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_plan_gives_the_references_answer(executor, name):
-    outcome = follow(executor, plan_of(executor, MODELS[name]), MODELS[name])
+def test_a_plan_gives_the_references_answer(executor, name, optimize):
+    outcome = follow(executor, plan_of(executor, MODELS[name], optimize), MODELS[name])
     assert outcome.status == "ok", outcome.message
     assert compare(MODELS[name].readings, outcome.outputs).verdict == "pass"
 
@@ -133,9 +134,10 @@ def test_the_runtime_and_the_compiler_agree_on_architectures():
 
 
 @pytest.mark.matrix
+@pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("arch", ARCHS)
-def test_cross_compiled_kernels_run_in_a_guest(executor, arch, name):
-    result = trial(executor, "tvm", MODELS[name], arch)
+def test_cross_compiled_kernels_run_in_a_guest(executor, arch, name, optimize):
+    result = trial(executor, "tvm", MODELS[name], arch, optimize=optimize)
     assert result.verdict == "pass", result.detail
     assert result.session.hello["machine"] == arch
