@@ -57,7 +57,7 @@ def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Gr
 
 def edits(model: Model) -> Iterator[Edit]:
     """One step each, the most promising first."""
-    for kind in (_bypasses, _lone_constants, _fewer_outputs, _plain_leaves, _retypings, _plain_nodes):
+    for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, _plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
     yield from _resizings(model)
 
@@ -85,12 +85,25 @@ def _bypasses(model: Model) -> Iterator[Edit]:
         if result in graph.outputs or not result:
             continue
         for source in dict.fromkeys(filter(None, node.inputs[:2])):
-            if model.values[source].dtype == model.values[result].dtype:
-                rewired = tuple(
-                    replace(each, inputs=tuple(source if name == result else name for name in each.inputs))
-                    for each in graph.nodes
-                )
-                yield Edit(_pruned(replace(graph, nodes=rewired)))
+            rewired = tuple(
+                replace(each, inputs=tuple(source if name == result else name for name in each.inputs))
+                for each in graph.nodes
+            )
+            yield Edit(_pruned(replace(graph, nodes=rewired)))
+
+
+def _stand_ins(model: Model) -> Iterator[Edit]:
+    """A fault may need some node before or after it, but no particular one. Then that is always an Abs."""
+    graph = model.graph
+    made = {name for node in graph.nodes for name in node.outputs}
+    for index, node in enumerate(graph.nodes if len(graph.nodes) > 1 else ()):
+        result, computed = node.outputs[0], [name for name in node.inputs if name in made]
+        if node.op == "Abs" or not result or len(computed) > 1:
+            continue
+        fed = () if computed else (Input(f"{result}_in", real_value(model, result)),)
+        stand_in = Node("Abs", (computed[0] if computed else fed[0].name,), (result,))
+        nodes = (*graph.nodes[:index], stand_in, *graph.nodes[index + 1 :])
+        yield Edit(_pruned(replace(graph, inputs=graph.inputs + fed, nodes=nodes)))
 
 
 def _lone_constants(model: Model) -> Iterator[Edit]:

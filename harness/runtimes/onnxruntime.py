@@ -17,6 +17,22 @@ LACKS = re.compile(
     r"|No corresponding Numpy type|is not supported (yet|currently)|(not|n't) (yet|currently) supported"
     r"|only supports?\b|[Oo]nly \S+( \S+)? (is|are) supported|Unsupported (input |tensor |data )*type"
 )
+# The names that its transformers and rewrite rules register under; it ignores those that it lacks. The passes that
+# mostly prepare the ground for others come last, so that they are blamed last.
+PASSES = """
+DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion
+Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion ClipQuantRewrite ReluQuantRewrite DoubleQDQPairsRemover
+MatMulAddFusion ReshapeFusion QDQPropagationTransformer WeightBiasQuantization WhereDummyDq QDQS8ToU8Transformer
+QDQSelectorActionTransformer QDQFinalCleanupTransformer GeluFusion GeluFusionL1 GeluFusionL2 LayerNormFusion
+LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion SkipLayerNormFusion EmbedLayerNormFusion AttentionFusion
+GemmActivationFusion ConvActivationFusion ConvAddActivationFusion MatMulActivationFusion MatMulIntegerToFloatFusion
+DynamicQuantizeMatMulFusion MatmulTransposeFusion MatMulScaleFusion GatherSliceToSplitFusion GatherToSliceFusion
+BiasGeluFusion FastGeluFusion QuickGeluFusion BiasSoftmaxFusion BiasDropoutFusion NchwcTransformer NhwcTransformer
+Avx2WeightS8ToU8Transformer FuseFp16InitializerToFp32NodeTransformer TransposeOptimizer
+TransposeOptimizer_CPUExecutionProvider EliminateIdentity EliminateSlice EliminateDropout UnsqueezeElimination
+ExpandElimination CastElimination CastChainElimination NoopElimination PreShapeNodeElimination ConstantSharing
+CommonSubexpressionElimination ConstantFolding Level1_RuleBasedTransformer Level2_RuleBasedTransformer
+"""
 TYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
@@ -81,30 +97,7 @@ def run(files, inputs, outputs, ranks, optimize):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(files[0], options, ["CPUExecutionProvider"]).run(outputs, inputs)
 """
-    # The names that its graph transformers and rewrite rules register under. It ignores those that it lacks.
-    passes = (
-        *("EliminateIdentity", "EliminateSlice", "EliminateDropout", "UnsqueezeElimination", "ExpandElimination"),
-        *("CastElimination", "CastChainElimination", "NoopElimination", "PreShapeNodeElimination", "DivMulFusion"),
-        *("FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion", "ConvMulFusion"),
-        *("ConvBNFusion", "Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion", "ClipQuantRewrite"),
-        *("ReluQuantRewrite", "DoubleQDQPairsRemover", "MatMulAddFusion", "ReshapeFusion", "ConstantSharing"),
-        *("CommonSubexpressionElimination", "QDQPropagationTransformer", "WeightBiasQuantization", "WhereDummyDq"),
-        *("QDQS8ToU8Transformer", "QDQSelectorActionTransformer", "QDQFinalCleanupTransformer", "GeluFusion"),
-        *("GeluFusionL1", "GeluFusionL2", "LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2"),
-        *("SimplifiedLayerNormFusion", "SkipLayerNormFusion", "EmbedLayerNormFusion", "AttentionFusion"),
-        *("GemmActivationFusion", "ConvActivationFusion", "ConvAddActivationFusion", "MatMulActivationFusion"),
-        *("MatMulIntegerToFloatFusion", "DynamicQuantizeMatMulFusion", "MatmulTransposeFusion", "MatMulScaleFusion"),
-        *("GatherSliceToSplitFusion", "GatherToSliceFusion", "BiasGeluFusion", "FastGeluFusion", "QuickGeluFusion"),
-        *(
-            "BiasSoftmaxFusion",
-            "BiasDropoutFusion",
-            "NchwcTransformer",
-            "NhwcTransformer",
-            "Avx2WeightS8ToU8Transformer",
-        ),
-        *("FuseFp16InitializerToFp32NodeTransformer", "TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"),
-        *("ConstantFolding", "Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"),
-    )
+    passes = tuple(PASSES.split())
 
     def load(self, job: Job) -> Any:
         return self.open(job, self.options(job))

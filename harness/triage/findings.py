@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,8 +21,8 @@ from archdiff.reports.results import Finding
 
 RETRIES = 5
 OUT_OF_MEMORY = re.compile("alloc|memory limit|MemoryError|Insufficient memory")
-HYPOTHESIS_SHARE = 0.15
-"""Of the time for shrinking. The cuts have done most of the work by then."""
+HYPOTHESIS_SHARE = 0.1
+"""Of the time for shrinking one failure, and of the whole run."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Triage:
         self._executor, self._examiner, self._known = executor, Examiner(executor), known
         self._seconds = executor.settings.shrink_seconds
         self._studied: dict[str, Sighting] = {}
+        self._began, self._hypothesis_seconds = time.monotonic(), 0.0
 
     def examine(self, subject: Subject, trial: Trial) -> Sighting | Trial:
         """Returns a rerun instead if the failure was the machine's: a timeout or a kill that does not come again."""
@@ -93,7 +95,7 @@ class Triage:
         return still_fails
 
     def _outline(self, small: Reduced, trial: Trial, diagnosis: Diagnosis) -> Finding:
-        """The finding's identity, and what follows from it at no cost."""
+        """The finding's identity, without the details that only its first sighting needs."""
         route, outcome = trial.route, trial.outcome
         # A message already tells faults apart, and more would split one fault by the model that met it.
         traits = list(small.traits) if trial.verdict != "error" else []
@@ -104,6 +106,11 @@ class Triage:
         if diagnosis.mechanism:
             # Garbage trips any of a runtime's checks, but it is one fault. Running out of memory is told apart.
             model, manner = [[diagnosis.mechanism]], ["memory" if OUT_OF_MEMORY.search(outcome.message) else ""]
+        blamed_pass = ""
+        if diagnosis.cause == "optimizer":
+            blamed_pass = details.optimizer_pass(self._executor, diagnosis.bench or route, trial)
+            # The same complaint about the same pass is the same fault, whichever ops the pass was rewriting.
+            model = [[blamed_pass]] if blamed_pass and trial.verdict == "error" else [*model, [blamed_pass]]
         placed = diagnosis.cause in ("architecture", "cpu-model", "unknown")
         converter = trial.tool.name if outcome.stage == "convert" else ""
         identity = [route.runtime.name, route.format.dialect, converter, trial.verdict, *manner]
@@ -126,6 +133,7 @@ class Triage:
             producer=trial.producer,
             version=self._executor.start(route, trial.artifact.format),
             case=small.subject.name,
+            optimizer_pass=blamed_pass,
         )
 
     def _study(
@@ -135,11 +143,13 @@ class Triage:
         if diagnosis.mechanism:
             shrunk = reduce(small.subject, still_fails, self._time_for(trial))
             small, trial, diagnosis = self._same_fault(shrunk, trial, outline) or (small, trial, diagnosis)
-        if not self._known.entry_for(outline):
-            seconds = self._seconds * HYPOTHESIS_SHARE
+        if not self._known.entry_for(outline) and (seconds := self._hypothesis_allowance()):
+            began = time.monotonic()
             if simplest := shrink_with_hypothesis(original, small.subject, still_fails, seconds):
                 shrunk = reduce(simplest, still_fails, self._time_for(trial))
-                small, trial, diagnosis = self._same_fault(shrunk, trial, outline) or (small, trial, diagnosis)
+                if shrunk.subject.size <= small.subject.size:
+                    small, trial, diagnosis = self._same_fault(shrunk, trial, outline) or (small, trial, diagnosis)
+            self._hypothesis_seconds += time.monotonic() - began
         finding = self._described(outline, small.subject, trial, diagnosis.evidence)
         if not all(self._executor.run(trial.route, trial.artifact).fails_like(trial) for _ in range(_repeats(trial))):
             finding.stability = "intermittent"
@@ -147,9 +157,12 @@ class Triage:
             finding.first_wrong_node = small.subject.maker_of(trial.comparison.output or 0 if trial.comparison else 0)
         elif not small.finished:
             finding.evidence.append("Shrinking ran out of time; the setting shrink_seconds gives it more.")
-        if diagnosis.cause == "optimizer":
-            finding.optimizer_pass = details.optimizer_pass(self._executor, diagnosis.bench or trial.route, trial)
         return Sighting(finding, small.subject, trial)
+
+    def _hypothesis_allowance(self) -> float:
+        """The cuts have done most of the work by now, so a run with many findings must not drown in the rest."""
+        earned = self._seconds + HYPOTHESIS_SHARE * (time.monotonic() - self._began)
+        return HYPOTHESIS_SHARE * self._seconds if self._hypothesis_seconds < earned else 0
 
     def _same_fault(self, small: Reduced, trial: Trial, outline: Finding) -> tuple[Reduced, Trial, Diagnosis] | None:
         other = self._examiner.attempt(trial.route, small.subject)
