@@ -18,6 +18,7 @@ UNIT: dict[np.dtype, float] = {FLOAT16: 2.0**-11, FLOAT32: 2.0**-24, FLOAT64: 2.
 # What underflow may lose. Runtimes flush float32 and float64 subnormals to zero, but not those of float16.
 TINY: dict[np.dtype, float] = {FLOAT16: 2.0**-23, FLOAT32: 2.0**-124, FLOAT64: 2.0**-1020}
 LARGEST: dict[np.dtype, float] = {dtype: float(np.finfo(dtype).max) for dtype in UNIT}
+_LOW_BITS = {dtype: np.uint64((1 << 53 - kept) - 1) for dtype, kept in ((FLOAT16, 6), (FLOAT32, 12), (FLOAT64, 24))}
 
 Array = Any
 """An array or a number: numpy turns results of rank 0 into scalars."""
@@ -149,6 +150,17 @@ def widened(x: Bounded, extra: Array) -> Bounded:
     return Bounded(x.value, x.dtype, np.where(np.isnan(error), np.inf, error))
 
 
+def _both_short(a: Bounded, b: Bounded) -> Array:
+    """Where both fill at most half of the significand, so that regrouping them with like numbers rounds nothing.
+
+    A sum of long numbers is often exact too, but only until an optimizer folds one of them into a constant.
+    """
+    if a.error is not None and a.error.all():
+        return False
+    bits = np.asarray(a.value).view(np.uint64) | np.asarray(b.value).view(np.uint64)
+    return (bits & _LOW_BITS[a.dtype]) == 0
+
+
 def plus(a: Bounded, b: Bounded, sign: int = 1) -> Bounded:
     value = a.value + b.value if sign > 0 else a.value - b.value
     carried = joint_error(a, b)
@@ -156,13 +168,16 @@ def plus(a: Bounded, b: Bounded, sign: int = 1) -> Bounded:
         return whole(value, a.value.astype(np.float64) + sign * b.value.astype(np.float64), a.dtype, carried)
     # An optimizer may move an addend into the sum that made the other one, where it is rounded many times.
     scale = np.abs(a.value) + np.abs(b.value)
-    return rounded(value, a.dtype, 0.0 if carried is None else carried, slack=16, scale=scale, exact_where=True)
+    # It may also multiply the addends one by one, which rounds by their size: so what cancels is never exact.
+    clean = _both_short(a, b) & (2 * np.abs(value) >= scale)
+    return rounded(value, a.dtype, 0.0 if carried is None else carried, slack=16, scale=scale, exact_where=clean)
 
 
 def times(a: Bounded, b: Bounded) -> Bounded:
     if not is_float(a):
         return bilinear(np.multiply, a, b, 1)
-    return rounded(a.value * b.value, a.dtype, _product_error(np.multiply, a, b), exact_where=True)
+    carried = _product_error(np.multiply, a, b)
+    return rounded(a.value * b.value, a.dtype, carried, steps=3, exact_where=_both_short(a, b))
 
 
 def over(a: Bounded, b: Bounded) -> Bounded:

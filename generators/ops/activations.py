@@ -42,6 +42,12 @@ def exponential(x: Bounded) -> Bounded:
     return bounds.widened(result, np.where(near_overflow, np.inf, 4 * bounds.TINY[x.dtype]))
 
 
+def without_exp_overflow(result: Bounded, exponent: Array) -> Bounded:
+    """For ops that the spec defines through a bare Exp: a runtime that follows it to the letter may overflow."""
+    limit = math.log(bounds.LARGEST[result.dtype]) - 3
+    return bounds.widened(result, np.where(exponent + error_of(result) > limit, np.inf, 0.0))
+
+
 def logarithm(x: Bounded) -> Bounded:
     return approximated(np.log, x, floor=0.25)
 
@@ -113,7 +119,7 @@ def _softplus(v: Array) -> Array:
 
 @op("Softplus")
 def softplus(call: Call) -> Bounded:
-    return approximated(_softplus, call[0], floor=1)
+    return without_exp_overflow(approximated(_softplus, call[0], floor=1), call[0].value)
 
 
 def _gated(x: Bounded, gate: Callable[[Array], Array]) -> Bounded:
@@ -215,4 +221,4 @@ def shrink(call: Call) -> Bounded:
     require(bounds.is_float(x), "the spec does not say how integers meet a float bias")
     value = np.where(x.value < -limit, x.value + bias, np.where(x.value > limit, x.value - bias, 0.0))
     carried = np.where(_near(x, limit) | _near(x, -limit), np.inf, error_of(x))
-    return bounds.rounded(value, x.dtype, carried, scale=np.abs(x.value) + abs(bias), exact_where=True)
+    return bounds.rounded(value, x.dtype, carried, scale=np.abs(x.value) + abs(bias), exact_where=bias == 0)

@@ -72,6 +72,11 @@ def _laid_out(call: Call, position: int) -> Bounded | None:
     return moved(lambda v: v.reshape(-1, *(1,) * (len(shape) - 1 - axis)), parameter)
 
 
+def _range_loss(scale: Bounded, dtype: np.dtype) -> np.ndarray:
+    """What is lost, in steps, by a runtime that counts from the end of the range instead of the zero point."""
+    return 4 * bounds.working_unit(scale.dtype) * 256.0**dtype.itemsize * (np.frexp(scale.value)[0] != 0.5)
+
+
 def _quantized(steps: Bounded, zero_point: Bounded) -> Bounded:
     """Rounds half to even, adds the zero point and saturates. At a tie that rounding decides, both sides are right."""
     limits = np.iinfo(zero_point.dtype)
@@ -86,11 +91,12 @@ def _quantized(steps: Bounded, zero_point: Bounded) -> Bounded:
 
 @op("QuantizeLinear", draw=draw_quantize, dtypes=("float32", "float16"), edges=("ties",), weight=3)
 def quantize(call: Call) -> Bounded:
-    scale = _laid_out(call, 1)
-    require(scale and scale.dtype == call[0].dtype and np.all(scale.value > 0), "scales are positive, and typed as x")
+    scale = _laid_out(call, 1) or call[1]
+    require(scale.dtype == call[0].dtype and np.all(scale.value > 0), "scales are positive, and typed as x")
     require(bounds.is_float(call[0]) and "precision" not in call.attrs, "only float division is modelled")
     dtype = tensor_dtype_to_np_dtype(call.attr("output_dtype") or 2)
-    return _quantized(bounds.over(call[0], scale or call[1]), _laid_out(call, 2) or bounds.number(0, dtype))
+    zero_point = _laid_out(call, 2) or bounds.number(0, dtype)
+    return _quantized(bounds.widened(bounds.over(call[0], scale), _range_loss(scale, zero_point.dtype)), zero_point)
 
 
 def draw_dequantize(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -115,11 +121,7 @@ def dequantize(call: Call) -> Bounded:
     require(call[0].dtype != INT32 or zero_point is None or not zero_point.value.any(), "int32 has no zero point")
     require(not call.attr("output_dtype"), "only the scale's type is modelled")
     result = bounds.times(converted(_centered(call[0], zero_point), scale.dtype), scale)
-    if zero_point is None:
-        return result
-    # x * scale - zero_point * scale is a common form, and rounds by the size of its two terms.
-    shift = np.abs(zero_point.value * scale.value) * (np.abs(np.frexp(scale.value)[0]) != 0.5)
-    return bounds.widened(result, 4 * bounds.working_unit(scale.dtype) * shift)
+    return result if call[0].dtype == INT32 else bounds.widened(result, _range_loss(scale, call[0].dtype) * scale.value)
 
 
 def draw_dynamic_quantize(b: Builder, op: str, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, error_of, is_float, moved, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.activations import approximated, exponential, logarithm
+from archdiff.generators.ops.activations import approximated, exponential, logarithm, without_exp_overflow
 from archdiff.generators.ops.registry import Call, normal_axes, op
 from archdiff.generators.ops.schemas import FLOATS
 
@@ -45,7 +45,7 @@ def position_of_peak(x: Bounded, axis: int, largest: bool = True, last: bool = F
     gap = np.abs(x.value.astype(np.float64) - np.take_along_axis(x.value, index, axis))
     rivals = ~(gap > doubt) & (doubt > 0)
     np.put_along_axis(rivals, index, False, axis)
-    return bounds.doubted(index.astype(np.int64), rivals.any(axis, keepdims=True))
+    return bounds.doubted(index.astype(np.int64), (rivals | np.isinf(x.error)).any(axis, keepdims=True))
 
 
 def _magnitude(x: Bounded) -> Bounded:
@@ -95,6 +95,11 @@ def log_sum_exp(x: Bounded, axes: Axes, keepdims: bool = True) -> Bounded:
     return result if keepdims else moved(lambda v: v.squeeze(axes), result)
 
 
+def _reduce_log_sum_exp(x: Bounded, axes: Axes, keepdims: bool) -> Bounded:
+    result = log_sum_exp(x, axes, keepdims)
+    return without_exp_overflow(result, np.abs(result.value))
+
+
 _REDUCERS: dict[str, Callable[[Bounded, Axes, bool], Bounded]] = {
     "ReduceSum": bounds.summed,
     "ReduceMean": _mean,
@@ -105,7 +110,7 @@ _REDUCERS: dict[str, Callable[[Bounded, Axes, bool], Bounded]] = {
     "ReduceL2": lambda x, axes, keep: norm(x, 2, axes, keep),
     "ReduceSumSquare": lambda x, axes, keep: bounds.summed(bounds.times(x, x), axes, keep),
     "ReduceLogSum": lambda x, axes, keep: logarithm(bounds.summed(x, axes, keep)),
-    "ReduceLogSumExp": log_sum_exp,
+    "ReduceLogSumExp": _reduce_log_sum_exp,
 }
 
 

@@ -120,10 +120,12 @@ def _stretches(call: Call) -> list[_Stretch]:
     return [_Stretch(*row) for row in zip(axes, old, sizes, scales, roi[: len(axes)], roi[len(axes) :], strict=True)]
 
 
-def _coordinates(rule: str, s: _Stretch) -> tuple[np.ndarray, np.ndarray]:
+def _coordinates(call: Call, rule: str, s: _Stretch) -> tuple[np.ndarray, np.ndarray]:
     """Where each output element lies in the input, and how far float32 arithmetic may move that."""
     i = np.arange(s.new, dtype=np.float64)
     length = s.new if abs(s.old * s.scale - s.new) < 1e-9 else s.old * s.scale
+    if length != s.new and rule in ("align_corners", _CROP) and call.second_reading("Resize's length is whole"):
+        length = s.new
     ratio = s.scale
     if rule == "align_corners":
         ratio = (s.old - 1) / (length - 1) if s.new > 1 else 0.0
@@ -197,11 +199,14 @@ def resize(call: Call) -> Bounded:
     x, rule = call[0], call.attr("coordinate_transformation_mode", "half_pixel")
     require(rule != "half_pixel_symmetric" or call.opset >= 19, "half_pixel_symmetric needs opset 19")
     along_last = _nearest if call.attr("mode", "nearest") == "nearest" else _interpolated
+    if along_last is _interpolated and np.isinf(error_of(x)).any():
+        # What is left out may be NaN, and a weight of zero does not stop that, not even on an axis that stays.
+        x = bounds.widened(x, np.inf)
     outside, on_edge = np.zeros((), bool), np.zeros((), bool)
     for s in _stretches(call):
         if s.scale == 1 and (s.start, s.end) == (0, 1):
             continue
-        at, drift = _coordinates(rule, s)
+        at, drift = _coordinates(call, rule, s)
         x = _swapped(along_last(call, _swapped(x, s.axis), s, at, drift), s.axis)
         if rule == _CROP:
             column = (-1, *(1,) * (len(x.shape) - 1 - s.axis))
