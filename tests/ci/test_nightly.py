@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from sample_reports import cell, finding, report
 
@@ -130,3 +132,33 @@ def test_a_killed_job_counts_but_fails_the_night(tmp_path, merge):
     journal.close()
     status, merged = merge()
     assert (status, merged.summary.models, merged.gaps) == (3, 20, [])
+
+
+NATIVE = ("--arch", "native", "--runtime", "onnxruntime", "--shards", 1)
+
+
+def test_a_short_night_runs_and_records_its_seed(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARCHDIFF_CACHE", str(tmp_path / "cache"))
+    save(report(finding("last-night")), tmp_path / "parts/native-1/jobs/0")
+    night = nightly(*NATIVE, "--time", 1, "--seed", 5, "--report-dir", tmp_path)
+    merged = load(tmp_path)
+    assert night.returncode == int(any(not entry.known for entry in merged.findings)), night.stdout + night.stderr
+    assert (merged.summary.seeds, merged.summary.complete) == ([5], True)
+    assert "last-night" not in [entry.id for entry in merged.findings]
+
+
+def test_a_new_finding_fails_the_night_and_is_exported(tmp_path):
+    """The case expects a wrong answer, from an op that has no reference here to overrule it."""
+    data = tmp_path / "case/test_data_set_0"
+    data.mkdir(parents=True)
+    text = '<ir_version: 9, opset_import: ["" : 19, "ai.onnx.ml" : 3]> g (float[2] x) => (float[2] y)'
+    onnx.save(onnx.parser.parse_model(text + "{y = ai.onnx.ml.Binarizer(x)}"), tmp_path / "case/model.onnx")
+    for name in ("input_0.pb", "output_0.pb"):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([-3, 3])), data / name)
+    check = ["check", str(data.parent), *NATIVE[:4], "--report-dir", str(tmp_path / "night/parts/native-1")]
+    assert subprocess.run([Path(sys.executable).with_name("archdiff"), *check], capture_output=True).returncode == 1
+    for _ in range(2):  # the second night replaces the first one's cases
+        assert nightly("--merge", *NATIVE, "--report-dir", tmp_path / "night").returncode == 1
+    (case,) = (tmp_path / "night/new-cases").iterdir()
+    assert case.name.endswith(load(tmp_path / "night").findings[0].id)
+    assert (case / "repro.py").is_file()
