@@ -48,8 +48,9 @@ class TVM(Runtime):
         if importlib.util.find_spec("tvm"):
             os.environ["TVM_NUM_THREADS"] = "1"
             import tvm
+            import tvm_ffi
 
-            self.tvm = tvm
+            self.tvm, self.load_module = tvm, tvm_ffi.load_module
             self.ffi = ctypes.CDLL(None)  # TVM has put libtvm_ffi among the global symbols
             return str(tvm.__version__)
         # Kernels are linked against nothing, and find these libraries' symbols only if they are global.
@@ -65,7 +66,8 @@ class TVM(Runtime):
             return Machine(self.ffi, job.files)
         # The loader knows a library by its path, and would hand back an earlier model that had the same one.
         library = job.path().rename(job.scratch / f"{uuid.uuid4().hex}.so")
-        module = self.tvm.runtime.load_module(str(library))
+        # By default a library stays loaded for ever, and a night of them would use up the process's mappings.
+        module = self.load_module(library, keep_module_alive=False)
         return self.tvm.relax.VirtualMachine(module, self.tvm.cpu(), memory_cfg="naive")
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:

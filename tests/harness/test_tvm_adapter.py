@@ -1,6 +1,8 @@
 import json
 import platform
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +51,11 @@ def plan_of(executor, artifact, optimize=True):
     outcome = executor.guests.session(native(), TVMCompiler).call(request)
     assert outcome.status == "ok", outcome.message
     return dict(outcome.files)
+
+
+def family_of(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(descendant for child in children for descendant in family_of(child))]
 
 
 def follow(executor, files, artifact):
@@ -126,6 +133,16 @@ def test_a_kernels_own_error_comes_through(executor):
     outcome = follow(executor, files | {"plan.json": json.dumps(plan).encode()}, wrong)
     assert outcome.status == "error"
     assert "shape[0]" in outcome.message
+
+
+def test_no_models_library_stays_loaded(executor):
+    artifact = MODELS["kernels-and-workspace"]
+    for files in (trial(executor, "tvm", artifact).request.files, plan_of(executor, artifact)):
+        assert [follow(executor, files, artifact).status for _ in range(5)] == ["ok"] * 5
+    supervisor = executor.guests.session(native(), TVM).channel.pid
+    mappings = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in family_of(supervisor))
+    assert "libtvm_ffi" in mappings
+    assert not re.findall(r".*\.so \(deleted\)", mappings)
 
 
 def test_the_runtime_and_the_compiler_agree_on_architectures():
