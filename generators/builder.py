@@ -85,7 +85,10 @@ class Builder(Choices):
 
     def data(self, shape: Sequence[int], dtype: Any = "float32", style: Style = "plain") -> np.ndarray:
         """Random data. The style None draws a style too."""
-        style = style or self.choice(STYLES[:-1] if self.plain else STYLES)
+        if style is None:
+            # 64-bit integers mostly go wrong by a detour through something narrower.
+            more = ("wide",) * 6 if dtype in ("int64", "uint64") else ()
+            style = self.choice(STYLES[:-1] if self.plain else STYLES + more)
         return tensor_data(tuple(shape), np.dtype(dtype), style, self.integer(0, _SEEDS - 1))
 
     def input(self, shape: Sequence[int], dtype: Any = "float32", style: Style = None) -> Tensor:
@@ -191,6 +194,8 @@ class Builder(Choices):
         return Tensor(name, value)
 
     def _vet(self, nodes: Sequence[Node]) -> None:
+        if self._disputes:
+            self.finish()  # the step must be defined under the other readings too
         for node in nodes:
             if self.focus.avoid and node.inputs:
                 main = self._values[node.inputs[lookup(node.op).main]]

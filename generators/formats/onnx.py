@@ -135,19 +135,19 @@ def _attribute(op: str, opset: int, name: str, value: Any) -> AttributeProto:
     if isinstance(value, np.ndarray):
         return helper.make_attribute(name, _raw_tensor(value))
     kind = _attribute_type(op, opset, name)
-    if kind == AttributeProto.INT:
+    if kind == "INT":
         return AttributeProto(name=name, type=AttributeProto.INT, i=int(value))
-    if kind == AttributeProto.INTS:
+    if kind == "INTS":
         return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
-    return helper.make_attribute(name, float(value) if kind == AttributeProto.FLOAT else value)
+    return helper.make_attribute(name, float(value) if kind == "FLOAT" else value)
 
 
 @cache
-def _attribute_type(op: str, opset: int, name: str) -> int:
+def _attribute_type(op: str, opset: int, name: str) -> str:
     schema = schemas.schema(op, opset)
     if schema is None or name not in schema.attributes:
         raise Inexpressible(f"opset {opset} has no {op} with {name}")
-    return schema.attributes[name].type.value
+    return str(schema.attributes[name].type).rpartition(".")[2]
 
 
 def _declare(info: onnx.ValueInfoProto, value: Bounded, shape: tuple[int | str | None, ...]) -> None:

@@ -178,7 +178,8 @@ def reciprocal(call: Call) -> Bounded:
     return bounds.over(bounds.number(1, call[0].dtype), call[0])
 
 
-@op("Floor", "Ceil", "Round", "Sign", specials="infinity", edges=("ties",), weight=2)
+@op("Round", specials="infinity", edges=("ties",), weight=4)
+@op("Floor", "Ceil", "Sign", specials="infinity", edges=("ties",))
 def staircase(call: Call) -> Bounded:
     x = call[0]
     function = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sign": np.sign}[call.op]

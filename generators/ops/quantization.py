@@ -49,7 +49,8 @@ def _draw_granularity(b: Builder, x: Tensor) -> tuple[Shape, dict[str, int]]:
 def draw_quantize(b: Builder, op: str, x: Tensor) -> Tensor:
     shape, attrs = _draw_granularity(b, x)
     dtype = b.choice((*BYTES, *BYTES, "uint16", "int16") if b.opset >= 21 else BYTES)
-    scale = draw_scale(b, shape, x.dtype)
+    halves = not shape and np.any(x.value[np.isfinite(x.value)] % 1 == 0.5)
+    scale = b.constant(1, x.dtype) if halves and b.integer(0, 2) else draw_scale(b, shape, x.dtype)
     if not b.one_in(5):
         return b.add(op, x, scale, draw_zero_point(b, dtype, shape), **attrs)
     output_dtype = np_dtype_to_tensor_dtype(np.dtype(dtype)) if b.opset >= 21 else None

@@ -50,6 +50,11 @@ def _draw_method(b: Builder, x: Tensor) -> dict[str, Any]:
 
 def draw_resize(b: Builder, op: str, x: Tensor) -> Tensor:
     attrs = _draw_method(b, x)
+    rule = attrs["coordinate_transformation_mode"]
+    if "nearest_mode" in attrs and rule != _CROP and x.shape[-1] % 2 == 0 and not b.plain and b.one_in(2):
+        # Halving puts the samples exactly between two elements under most rules; doubling does under asymmetric.
+        scales = [1.0] * (x.rank - 1) + [2.0 if rule == "asymmetric" else 0.5]
+        return b.add(op, x, None, b.constant(scales, "float32"), **attrs)
     resized = list(range(2 if x.rank > 3 else max(x.rank - 2, 0), x.rank))
     if x.rank == 4 and not b.plain and attrs["mode"] != "cubic" and b.one_in(6):
         resized = [1, 2] if attrs["mode"] == "linear" else b.choice(([1, 2], [0, 1, 2, 3]))
@@ -58,7 +63,7 @@ def draw_resize(b: Builder, op: str, x: Tensor) -> Tensor:
         listed = b.shuffled(resized)
         attrs["axes"] = [b.signed(axis, x.rank) for axis in listed]
     roi = None
-    if attrs["coordinate_transformation_mode"] == _CROP:
+    if rule == _CROP:
         starts = [b.choice((0.25, 0.0, 0.4, -0.25)) if axis in resized else 0 for axis in listed]
         ends = [b.choice((0.75, 1.0, 0.6, 1.25)) if axis in resized else 1 for axis in listed]
         roi = b.constant(starts + ends, "float32")
