@@ -43,7 +43,8 @@ def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Gr
     wanted = {*graph.outputs}
     fixed = {constant.name for constant in graph.constants}
     for index, node in enumerate(graph.nodes):
-        if all(name in fixed for name in node.inputs if name):
+        # An optimizer may quantize float weights among quantized ops by design, so those must not appear by a cut.
+        if node.op != "DequantizeLinear" and all(name in fixed for name in node.inputs if name):
             fixed.update(node.outputs)
         if keep_uses and index not in kept:
             wanted.update(node.inputs)
@@ -100,10 +101,10 @@ def _stand_ins(model: Model) -> Iterator[Edit]:
         result, computed = node.outputs[0], [name for name in node.inputs if name in made]
         if node.op == "Abs" or not result or len(computed) > 1:
             continue
-        fed = () if computed else (Input(f"{result}_in", real_value(model, result)),)
+        fed = [] if computed else [Input(f"{result}_in", real_value(model, result))]
         stand_in = Node("Abs", (computed[0] if computed else fed[0].name,), (result,))
         nodes = (*graph.nodes[:index], stand_in, *graph.nodes[index + 1 :])
-        yield Edit(_pruned(replace(graph, inputs=graph.inputs + fed, nodes=nodes)))
+        yield Edit(_pruned(replace(graph, inputs=(*graph.inputs, *fed), nodes=nodes)))
 
 
 def _lone_constants(model: Model) -> Iterator[Edit]:

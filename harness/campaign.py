@@ -162,7 +162,7 @@ class Campaign:
         raise HarnessError(f"The family {family} gave no model that {base.dialect} can hold in {ATTEMPTS} tries.")
 
     def _remembered(self) -> Iterator[tuple[GraphSubject, str]]:
-        if self._database is None or self._budget.first:
+        if self._database is None:
             return
         self._takers[REMEMBERED] = list(self._routes)
         for key in sorted({self._key(route) for route in self._routes}):

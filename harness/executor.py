@@ -65,7 +65,10 @@ class Trial:
         return self.outcome.signal or outline(self.outcome.message, [*self.artifact.inputs, *self.artifact.outputs])
 
     def fails_like(self, other: Trial) -> bool:
-        return self.failed and self._manner == other._manner
+        return self.failed and self.ends_like(other)
+
+    def ends_like(self, other: Trial) -> bool:
+        return self._manner == other._manner
 
     @property
     def _manner(self) -> tuple[str, str, str]:
@@ -105,11 +108,12 @@ class Executor:
 
     def submit(self, route: Route, artifact: Artifact, *, trace: bool = False, **options: Any) -> Pending:
         """Waits for the converters, but not for the runtime. Raises Unavailable if a guest cannot be had."""
-        ranks = [each.value.ndim for each in artifact.readings[0]] if artifact.readings else []
+        expected = artifact.readings[0] if artifact.readings else ()
+        ranks = [each.value.ndim for each in expected]
         request = Request(
             "run", artifact.format, artifact.files, artifact.inputs, artifact.outputs, ranks, route.optimize, options
         )
-        request = replace(request, trace=trace)
+        request = replace(request, trace=trace, output_dtypes=[each.dtype.name for each in expected])
         writing = route.writing(artifact.format, self.settings)
         producer = writing.target.name if writing else NATIVE
         written = None if writing else artifact.files

@@ -46,7 +46,8 @@ class Run:
         """Records the trial, and returns the sighting of a fault if it was one."""
         examined = self._triage.examine(subject, trial) if trial.failed else trial
         if isinstance(examined, Trial):
-            self.record(subject.name, family, examined)
+            note = self._triage.refusal_note(subject, examined) if examined.verdict == "unsupported" else ""
+            self.record(subject.name, family, examined, detail=note)
             return None
         self.record_sighting(subject.name, family, trial, examined)
         return examined

@@ -57,6 +57,7 @@ class Request:
     timeout: float = 30
     max_reply: int = 64 << 20
     trace: bool = False
+    output_dtypes: Sequence[str] = ()
 
     def encode(self, number: int) -> bytes:
         header = {key: value for key, value in vars(self).items() if key not in ("files", "inputs")}

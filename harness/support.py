@@ -79,7 +79,7 @@ def _probe(executor: Executor, route: Route, version: str) -> Focus:
 
     dialect = route.format.dialect
     converted = route.preparation() or route.writing(route.format.written, executor.settings)
-    quick = not (route.runtime.slow or (converted and not converted.converter.fork_safe))
+    quick = not (route.runtime.slow or (converted and (converted.converter.slow or not converted.converter.fork_safe)))
     with executor.guests.display.task(
         f"Asking {route.runtime.name} {version} what it supports in {route.format.name}"
     ) as update:

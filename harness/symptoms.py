@@ -18,7 +18,7 @@ PARTICULARS = (
 )
 # These echo the model, or a C++ template's arguments, and so differ from one model to the next.
 ECHOES = re.compile(r"\[with .*|This is an invalid model\. In Node.*\) , Error|\bTraceback .*", re.S)
-LENGTH = 240
+LENGTH = 400
 
 
 def outline(message: str, names: Iterable[str] = ()) -> str:
@@ -28,3 +28,8 @@ def outline(message: str, names: Iterable[str] = ()) -> str:
     for pattern, replacement in PARTICULARS:
         text = re.sub(pattern, replacement, text)
     return text.strip()[:LENGTH]
+
+
+def names_its_check(outlined: str) -> bool:
+    """Whether the message names the source file that raised it."""
+    return bool(re.search(r"\w\.(cc|cpp|hpp|h)\b", outlined))

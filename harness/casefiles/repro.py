@@ -27,7 +27,7 @@ def run(files, inputs, outputs, ranks, optimize):
     tool.start()
     contents = {{name: Path(path).read_bytes() for name, path in zip({names!r}, files)}}
     with tempfile.TemporaryDirectory() as scratch:
-        job = Job({format!r}, contents, inputs, outputs, ranks, optimize, Path(scratch, "job"), {options!r})
+        job = Job({format!r}, contents, inputs, outputs, ranks, optimize, Path(scratch, "job"), {options!r}, DTYPES)
         {action}
 """
 MAIN = """

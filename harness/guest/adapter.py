@@ -28,6 +28,8 @@ class Job:
     scratch: Path
     """A folder that may not exist yet, and is removed after the job."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    output_dtypes: Sequence[str] = ()
+    """For runtimes that answer in one dtype only; empty where nothing is expected."""
 
     @property
     def data(self) -> bytes:

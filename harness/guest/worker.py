@@ -97,6 +97,7 @@ class Worker:
             request["optimize"],
             self.scratch,
             request["options"],
+            request["output_dtypes"],
         )
         reply = self._answer(request, job)
         # Time spent waiting for the host to read is not the runtime's.

@@ -16,6 +16,7 @@ LACKS = re.compile(
     r"|official support for domain \S+ is till opset|ORT format model version \S+ is not supported"
     r"|No corresponding Numpy type|is not supported (yet|currently)|(not|n't) (yet|currently) supported"
     r"|only supports?\b|[Oo]nly \S+( \S+)? (is|are) supported|Unsupported (input |tensor |data )*type"
+    r"|Dilation not supported|data type is not supported with"
 )
 # The names that its transformers and rewrite rules register under; it ignores those that it lacks. The passes that
 # mostly prepare the ground for others come last, so that they are blamed last.

@@ -15,7 +15,7 @@ from archdiff.harness.guest.adapter import Job, Needs, Runtime, Unsupported
 LACKS = re.compile(
     r"\(-213:|\(-210:|Can't create layer|[Uu]nsupported|not (yet )?supported|(is|are)n't supported|not implemented"
     r"|(does not|doesn't) support|[Oo]nly .{1,60} supported|supports? only|supported only|only supports?"
-    r"|Unknown layer type"
+    r"|layout is expected|Unknown layer type|Only .{1,60} are allowed"
 )
 CHANNELS_LAST = ("graphdef",)
 
@@ -49,6 +49,12 @@ def _parser_complaints() -> Iterator[None]:
         os.close(notes)
 
 
+class Blob(np.ndarray):
+    """cv2.Mat, which Debian leaves out. The bindings would read the last of a plain array's three axes as channels."""
+
+    wrap_channels = False
+
+
 class OpenCV(Runtime):
     name = "opencv"
     formats = ("onnx", "graphdef", "caffe")
@@ -60,7 +66,12 @@ class OpenCV(Runtime):
 import cv2
 
 
+class Blob(np.ndarray):
+    wrap_channels = False  # or the last of three axes is read as channels
+
+
 def run(files, inputs, outputs, ranks, optimize):
+    cv2._registerMatType(Blob)
     net = cv2.dnn.readNet(*files)
     net.enableFusion(optimize)
     net.enableWinograd(False)
@@ -68,10 +79,13 @@ def run(files, inputs, outputs, ranks, optimize):
     nhwc = files[0].endswith(".pb")
     for name, data in inputs.items():
         blob = data.transpose(0, 3, 1, 2) if nhwc and data.ndim == 4 else data
-        net.setInput(np.ascontiguousarray(blob), name.removesuffix(":0"))
-    results = net.forward([name.removesuffix(":0") for name in outputs])
+        net.setInput(np.ascontiguousarray(blob).view(Blob), name.removesuffix(":0"))
+    names = [name.removesuffix(":0") for name in outputs]
+    folded = nhwc and not {*names} <= {*net.getLayerNames()}
+    results = net.forward(net.getUnconnectedOutLayersNames() if folded else names)
     results = [each.transpose(0, 2, 3, 1) if nhwc and each.ndim == 4 else each for each in results]
-    # It also pads ranks 0 and 1 to 2.
+    # It also pads ranks 0 and 1 to 2, and has only floats.
+    results = [each.astype(dtype) for each, dtype in zip(results, DTYPES)]
     return [each.reshape((-1,) * rank) if rank < each.ndim <= 2 else each for each, rank in zip(results, ranks)]
 """
 
@@ -82,12 +96,18 @@ def run(files, inputs, outputs, ranks, optimize):
     def start(self) -> str:
         import cv2
 
-        self.cv2 = cv2
+        self.cv2, self._floats_only = cv2, cv2.__version__.startswith("4.")
         cv2.setNumThreads(0)
+        cv2._registerMatType(Blob)
         return str(cv2.__version__)
 
     def load(self, job: Job) -> Any:
         dnn = self.cv2.dnn
+        for data in job.inputs.values():
+            if data.dtype != np.float32 and self._floats_only:
+                raise Unsupported(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
+            if data.size == 0 or data.ndim == 0:
+                raise Unsupported("OpenCV has no empty or rank-0 blobs")
         buffers = [np.frombuffer(data, np.uint8) for data in job.files.values()]
         if job.format == "onnx" and len(buffers) > 1:
             raise Unsupported("OpenCV's ONNX importer reads no external data")
@@ -105,18 +125,29 @@ def run(files, inputs, outputs, ranks, optimize):
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         images_last = job.format in CHANNELS_LAST
         for name, data in job.inputs.items():
-            if data.dtype != np.float32 and self.cv2.__version__.startswith("4."):
-                raise Unsupported(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
-            if data.size == 0 or data.ndim == 0:
-                raise Unsupported("OpenCV has no empty or rank-0 blobs")
             blob = data.transpose(0, 3, 1, 2) if images_last and data.ndim == 4 else data
             with _honest_refusals():
-                loaded.setInput(np.ascontiguousarray(blob), name.removesuffix(":0"))
+                loaded.setInput(np.ascontiguousarray(blob).view(Blob), name.removesuffix(":0"))
         names = [name.removesuffix(":0") for name in job.outputs] or loaded.getUnconnectedOutLayersNames()
+        if job.format == "graphdef" and not {*names} <= {*loaded.getLayerNames()}:
+            # The importer folds a last BiasAdd or Identity into the layer before it, and the name goes with it.
+            names = loaded.getUnconnectedOutLayersNames()
+            if len(job.outputs) != 1 or len(names) != 1:
+                raise Unsupported("OpenCV's importer has dropped an output's name")
         with _honest_refusals():
             outputs = loaded.forward(list(names))
         ranks = job.output_ranks or [None] * len(outputs)
-        return [_normalized(output, rank, images_last) for output, rank in zip(outputs, ranks, strict=False)]
+        outputs = [_normalized(output, rank, images_last) for output, rank in zip(outputs, ranks, strict=False)]
+        return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._floats_only else outputs
+
+
+def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:
+    """OpenCV 4 answers in float32 where a model has booleans or indices."""
+    if dtype.startswith("float") and dtype != "float32":
+        raise Unsupported(f"OpenCV 4 computes in float32 only, and an output is {dtype}")
+    with np.errstate(all="ignore"):
+        retyped = output.astype(dtype)
+    return retyped if np.array_equal(retyped, output) else output
 
 
 def _normalized(output: np.ndarray | None, rank: int | None, images_last: bool) -> np.ndarray:

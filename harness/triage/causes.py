@@ -141,7 +141,7 @@ class Examiner:
                 continue
             artifact, example = swapped
             mended = self._executor.run(trial.route, artifact)
-            if mended.passed or mended.fails_like(other):
+            if mended.passed or mended.ends_like(other):
                 found.evidence.append(
                     f"With the file's {encoding} tensors byte-swapped, {trial.route.target.name} gives what the "
                     f"control gave. So it reads little-endian data as big-endian: {example}."

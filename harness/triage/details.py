@@ -64,15 +64,13 @@ def native_stack(executor: Executor, trial: Trial) -> list[str]:
     trial.session.retire_worker()  # one that survived would keep the handler
     lines = stderr.partition(BEGIN)[2].partition(END)[0].split()
     frames = [_frame(found) for found in map(FRAME.match, lines) if found]
-    # The handler's own frames end where ctypes called it.
-    handler = next((index for index, frame in enumerate(frames) if "_ctypes" in frame and index > 3), -1)
-    while 0 <= handler < len(frames) - 1 and re.search("_ctypes|libffi", frames[handler + 1]):
-        handler += 1
-    return frames[handler + 1 :][:24] or frames
+    # The handler's own frames lie between two runs of libffi's: its call to glibc, and the kernel's call to it.
+    ends = [index for index in range(1, len(frames)) if "libffi" in frames[index - 1] and "libffi" not in frames[index]]
+    return frames[ends[1] if len(ends) > 1 else 0 :][:24]
 
 
 def _frame(found: re.Match[str]) -> str:
-    return f"{_demangled(found['symbol'])}{found['offset']} in {found['library'].rpartition('/')[2]}"
+    return f"{_demangled(found['symbol']) or '?'}{found['offset']} in {found['library'].rpartition('/')[2]}"
 
 
 def _demangled(symbol: str) -> str:

@@ -14,6 +14,8 @@ from archdiff.harness.known import KnownFindings
 from archdiff.harness.routes import FORMATS
 from archdiff.harness.session import Request
 from archdiff.harness.subjects import Subject
+from archdiff.harness.symptoms import names_its_check
+from archdiff.harness.targets import control_of
 from archdiff.harness.triage import details
 from archdiff.harness.triage.causes import Diagnosis, Examiner
 from archdiff.harness.triage.reduce import Reduced, StillFails, reduce, shrink_with_hypothesis
@@ -58,6 +60,15 @@ class Triage:
             self._studied[finding.id] = self._study(subject, small, small_trial, diagnosis, finding)
         return self._studied[finding.id]
 
+    def refusal_note(self, subject: Subject, trial: Trial) -> str:
+        """A byte-swapped parameter can look like one that the runtime does not support."""
+        route = trial.route
+        if route.target.arch.byte_order != "big" or trial.outcome.stage == "convert":
+            return ""
+        control = control_of(route.target, self._executor.settings)
+        other = self._examiner.attempt(replace(route, target=control), subject)
+        return f"The control on {control.name} runs it, but here: {trial.detail}" if other and other.passed else ""
+
     def _direct(self, subject: Subject, trial: Trial) -> Trial:
         """A fault that plain ONNX shows too is the same fault, whatever it was saved as on the way."""
         route = trial.route
@@ -99,10 +110,10 @@ class Triage:
         route, outcome = trial.route, trial.outcome
         # A message already tells faults apart, and more would split one fault by the model that met it.
         traits = list(small.traits) if trial.verdict != "error" else []
-        graph = small.subject.graph
-        ops = [node.op for node in graph.nodes] if graph else list(trial.artifact.ops)
-        model = [sorted(ops) or [small.subject.name], traits]
+        model = [sorted(trial.artifact.ops) or [small.subject.name], traits]
         manner = [outcome.stage, trial.symptom]
+        if (trial.verdict, outcome.stage) == ("error", "load") and names_its_check(trial.symptom):
+            model = []  # one check of an importer's that fails is one fault, whichever op came to it
         if diagnosis.mechanism:
             # Garbage trips any of a runtime's checks, but it is one fault. Running out of memory is told apart.
             model, manner = [[diagnosis.mechanism]], ["memory" if OUT_OF_MEMORY.search(outcome.message) else ""]
@@ -194,6 +205,12 @@ class Triage:
         """Shrinking and reruns elsewhere prove nothing about a failure that comes and goes."""
         if again.passed and (trial.verdict == "timeout" or trial.outcome.signal == "SIGKILL"):
             return again
+        # What a runtime makes of garbage varies from run to run, though its cause does not.
+        explained = self._examiner.diagnose(subject, trial, thorough=False)
+        if again.failed and explained.mechanism:
+            outline = self._outline(Reduced(subject), trial, explained)
+            finding = self._described(outline, subject, trial, explained.evidence)
+            return self._studied.get(outline.id) or Sighting(finding, subject, trial)
         repeats = sum(self._in_fresh_worker(trial).fails_like(trial) for _ in range(RETRIES))
         earlier = () if repeats else self._needed_history(trial, history)
         if earlier:

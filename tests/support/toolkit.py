@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -57,12 +58,17 @@ def start(module, folder, *arguments, env=None, **options):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        # A shell's background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
 
 
 def finish(process, folder):
-    output, _ = process.communicate()
+    try:
+        output, _ = process.communicate(timeout=1500)
+    finally:
+        process.kill()
     return Ran(process.returncode, output, Path(folder))
 
 
