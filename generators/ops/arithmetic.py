@@ -175,7 +175,9 @@ def negate(call: Call) -> Bounded:
 
 @op("Reciprocal", domain=(0.05, 1e4))
 def reciprocal(call: Call) -> Bounded:
-    return bounds.over(bounds.number(1, call[0].dtype), call[0])
+    quotient = bounds.over(bounds.number(1, call[0].dtype), call[0])
+    # Vector kernels refine the CPU's estimate of it, which is not exact even for a power of two.
+    return bounds.widened(quotient, 2 * bounds.working_unit(quotient.dtype) * np.abs(quotient.value))
 
 
 @op("Round", specials="infinity", edges=("ties",), weight=4)
