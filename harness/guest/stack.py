@@ -7,7 +7,8 @@ import os
 import signal
 
 BEGIN, END = "<archdiff-stack>", "</archdiff-stack>"
-DEPTH = 48
+DEPTH = 64
+SA_SIGINFO, SA_RESTORER, SA_RESTART = 0x4, 0x04000000, 0x10000000
 FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP)
 _handlers: list[object] = []
 
@@ -31,3 +32,14 @@ def print_on_crash() -> None:
     _handlers.append(handler)
     for number in FATAL:
         libc.signal(int(number), handler)
+        _ask_for_full_frame(libc, int(number))
+
+
+def _ask_for_full_frame(libc: ctypes.CDLL, number: int) -> None:
+    """Under QEMU, s390x unwinds only through a frame with SA_SIGINFO. Where the flags lie differs by architecture."""
+    action = (ctypes.c_uint32 * 64)()
+    libc.sigaction(number, None, action)
+    for index, word in enumerate(action):
+        if word & ~SA_RESTORER == SA_RESTART:
+            action[index] |= SA_SIGINFO
+    libc.sigaction(number, action, None)

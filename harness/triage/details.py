@@ -64,9 +64,9 @@ def native_stack(executor: Executor, trial: Trial) -> list[str]:
     trial.session.retire_worker()  # one that survived would keep the handler
     lines = stderr.partition(BEGIN)[2].partition(END)[0].split()
     frames = [_frame(found) for found in map(FRAME.match, lines) if found]
-    # The handler's own frames lie between two runs of libffi's: its call to glibc, and the kernel's call to it.
+    # The handler's own frames lie between two runs of libffi's: its call to glibc, and the signal's call to it.
     ends = [index for index in range(1, len(frames)) if "libffi" in frames[index - 1] and "libffi" not in frames[index]]
-    return frames[ends[1] if len(ends) > 1 else 0 :][:24]
+    return frames[ends[1] + 1 if len(ends) > 1 else 0 :][:24]
 
 
 def _frame(found: re.Match[str]) -> str:
