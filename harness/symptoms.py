@@ -30,6 +30,7 @@ def outline(message: str, names: Iterable[str] = ()) -> str:
     return text.strip()[:LENGTH]
 
 
-def names_its_check(outlined: str) -> bool:
-    """Whether the message names the source file that raised it."""
-    return bool(re.search(r"\w\.(cc|cpp|hpp|h)\b", outlined))
+def failed_check(outlined: str) -> str:
+    """The part of a message from the source file that raised it, if it names one."""
+    found = re.search(r"\w+\.(cc|cpp|hpp|h)\b.*", outlined)
+    return found[0] if found else ""

@@ -14,7 +14,7 @@ from archdiff.harness.known import KnownFindings
 from archdiff.harness.routes import FORMATS
 from archdiff.harness.session import Request
 from archdiff.harness.subjects import Subject
-from archdiff.harness.symptoms import names_its_check
+from archdiff.harness.symptoms import failed_check
 from archdiff.harness.targets import control_of
 from archdiff.harness.triage import details
 from archdiff.harness.triage.causes import Diagnosis, Examiner
@@ -112,8 +112,12 @@ class Triage:
         traits = list(small.traits) if trial.verdict != "error" else []
         model = [sorted(trial.artifact.ops) or [small.subject.name], traits]
         manner = [outcome.stage, trial.symptom]
-        if (trial.verdict, outcome.stage) == ("error", "load") and names_its_check(trial.symptom):
-            model = []  # one check of an importer's that fails is one fault, whichever op came to it
+        if trial.verdict == "error" and (check := failed_check(trial.symptom)):
+            # One check that fails for one reason is one fault, whichever op came to it.
+            if outcome.stage == "load":
+                model = []
+            elif small.traits:
+                model, manner = [list(small.traits)], [outcome.stage, check]
         if diagnosis.mechanism:
             # Garbage trips any of a runtime's checks, but it is one fault. Running out of memory is told apart.
             model, manner = [[diagnosis.mechanism]], ["memory" if OUT_OF_MEMORY.search(outcome.message) else ""]
@@ -163,7 +167,8 @@ class Triage:
             self._hypothesis_seconds += time.monotonic() - began
         finding = self._described(outline, small.subject, trial, diagnosis.evidence)
         if not all(self._executor.run(trial.route, trial.artifact).fails_like(trial) for _ in range(_repeats(trial))):
-            finding.stability = "intermittent"
+            finding = replace(finding, stability="intermittent", cause="unknown", optimizer_pass="")
+            finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
         if small.finished and (trial.comparison or small.subject.size == 1):
             finding.first_wrong_node = small.subject.maker_of(trial.comparison.output or 0 if trial.comparison else 0)
         elif not small.finished:
