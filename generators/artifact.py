@@ -46,3 +46,8 @@ class Artifact:
     """One reading, or several where the spec can be read in several ways."""
     ops: tuple[str, ...] = ()
     """The computing nodes, by their names in this format."""
+
+    @property
+    def expected(self) -> Reading:
+        """The first reading. It is empty if nothing is known of the outputs."""
+        return self.readings[0] if self.readings else ()

@@ -108,12 +108,11 @@ class Executor:
 
     def submit(self, route: Route, artifact: Artifact, *, trace: bool = False, **options: Any) -> Pending:
         """Waits for the converters, but not for the runtime. Raises Unavailable if a guest cannot be had."""
-        expected = artifact.readings[0] if artifact.readings else ()
-        ranks = [each.value.ndim for each in expected]
+        ranks = [each.value.ndim for each in artifact.expected]
         request = Request(
             "run", artifact.format, artifact.files, artifact.inputs, artifact.outputs, ranks, route.optimize, options
         )
-        request = replace(request, trace=trace, output_dtypes=[each.dtype.name for each in expected])
+        request = replace(request, trace=trace, output_dtypes=[each.dtype.name for each in artifact.expected])
         writing = route.writing(artifact.format, self.settings)
         producer = writing.target.name if writing else NATIVE
         written = None if writing else artifact.files
@@ -153,5 +152,5 @@ class Executor:
         timeout = self.settings.timeout * ((SLOW_FACTOR if tool.slow else 1) + size // BYTES_PER_TIMEOUT)
         if not artifact.readings:
             return replace(request, timeout=timeout, max_reply=MAX_REPLY)
-        expected = size + sum(each.value.nbytes for each in artifact.readings[0])
+        expected = size + sum(each.value.nbytes for each in artifact.expected)
         return replace(request, timeout=timeout, max_reply=min(request.max_reply + 8 * expected, MAX_REPLY))

@@ -20,6 +20,8 @@ from archdiff.reports.wording import one_line
 _STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported": "dim", "inconclusive": "dim"}
 _COLUMN_MARGIN = 3
 
+KNOWN_LISTED = 10
+
 
 def print_report(report: Report, console: Console) -> None:
     _print(report, console, in_full=True)
@@ -71,7 +73,9 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
     for heading, style, required in (("Missing", "bold red", True), ("Not run", "bold", False)):
         gaps = [gap for gap in report.gaps if gap.required == required]
         section(heading, style, [f"{wording.gap_place(gap)}: {one_line(gap.reason, 600)}" for gap in gaps])
-    section("Known findings", "bold yellow", [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known])
+    listed = [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known[:KNOWN_LISTED]]
+    listed += [f"and {len(known) - KNOWN_LISTED} more, in the report"] if len(known) > KNOWN_LISTED else []
+    section("Known findings", "bold yellow", listed)
     unseen = [one_line(f"[{entry.id}] {entry.runtime}: {entry.reason}") for entry in report.no_longer_seen]
     section("Known, but no longer seen", "bold", unseen)
     section("New findings", "bold red", [_line(finding) for finding in new])

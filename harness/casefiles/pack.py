@@ -46,7 +46,7 @@ def pack(sighting: Sighting, environments: Mapping[str, Mapping[str, Any]]) -> d
         **{kind: {"folder": folder, "files": list(each)} for kind, (folder, each) in sets.items()},
         "inputs": list(artifact.inputs),
         "outputs": artifact.outputs,
-        "dtypes": [each.dtype.name for reading in artifact.readings[:1] for each in reading],
+        "dtypes": [each.dtype.name for each in artifact.expected],
         "readings": len(artifact.readings),
         "ops": artifact.ops,
         "earlier": len(sighting.earlier),
@@ -79,7 +79,7 @@ def _tensors(artifact: Artifact) -> bytes:
 
 def _backend_test_data(artifact: Artifact) -> dict[str, bytes]:
     with np.errstate(all="ignore"):
-        expected = [each.value.astype(each.dtype) for reading in artifact.readings[:1] for each in reading]
+        expected = [each.value.astype(each.dtype) for each in artifact.expected]
     kinds = {"input": artifact.inputs.items(), "output": zip(artifact.outputs, expected, strict=False)}
     return {
         f"test_data_set_0/{kind}_{index}.pb": numpy_helper.from_array(data, name).SerializeToString()

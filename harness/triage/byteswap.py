@@ -92,8 +92,7 @@ def _pair(swapped: np.generic, original: np.generic) -> str:
 
 def in_numbers(trial: Trial) -> str | None:
     """A wrong output, axis length or number in the message that is a byte swap of the right one."""
-    reading = trial.artifact.readings[0]
-    for expected, actual in zip(reading, trial.outcome.outputs, strict=False):
+    for expected, actual in zip(trial.artifact.expected, trial.outcome.outputs, strict=False):
         if expected.shape != actual.shape:
             for right, wrong in zip(expected.shape, actual.shape, strict=False):
                 if right != wrong and wrong == np.uint32(right).byteswap():

@@ -26,7 +26,7 @@ FRAME = re.compile(r"(?P<library>[^(]*)\((?P<symbol>[^+)]*)(?P<offset>[^)]*)\)")
 def differences(trial: Trial) -> list[Difference]:
     found = []
     names = trial.artifact.outputs or [f"output {index}" for index in range(len(trial.outcome.outputs))]
-    for name, expected, actual in zip(names, trial.artifact.readings[0], trial.outcome.outputs, strict=False):
+    for name, expected, actual in zip(names, trial.artifact.expected, trial.outcome.outputs, strict=False):
         difference = Difference(name, type_text(expected), type_text(actual))
         if difference.expected_type != difference.actual_type:
             found.append(difference)

@@ -201,6 +201,14 @@ def test_a_buried_fault_is_cut_out(tmp_path):
     assert [(each["ops"], each["optimizer_pass"]) for each in ran.findings] == [(["Pad", "AveragePool"], "Pad_Fusion")]
 
 
+def test_a_crash_needs_no_baseline(tmp_path):
+    model = buried(onnx.load(CASES / "pad_then_avgpool_ceil/model.onnx"))
+    onnx.save(model, tmp_path / "big.onnx")
+    options = ["--arch", "native", "--runtime", "faulty"]
+    ran = archdiff(tmp_path, "check", "big.onnx", *options, env={"FAULTS": "Erf:segfault_at_load"})
+    assert (ran.status, [each["signal"] for each in ran.findings]) == (1, ["SIGSEGV"]), ran.output
+
+
 def test_the_tolerance_for_unknown_ops():
     right = np.array([1.0, 2.0, 0.0, -1e9], np.float32)
 
