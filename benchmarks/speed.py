@@ -19,6 +19,7 @@ from archdiff.generators.model import Model
 from archdiff.harness import runtimes
 from archdiff.harness.campaign import Budget, Campaign
 from archdiff.harness.engines.base import Launch
+from archdiff.harness.executor import Trial
 from archdiff.harness.guest.adapter import Runtime
 from archdiff.harness.known import KnownFindings
 from archdiff.harness.ledger import Ledger
@@ -26,8 +27,8 @@ from archdiff.harness.progress import Display
 from archdiff.harness.routes import FORMATS, Route
 from archdiff.harness.run import Run
 from archdiff.harness.settings import Settings, load_settings
-from archdiff.harness.subjects import GraphSubject
-from archdiff.harness.targets import control_of, parse_target
+from archdiff.harness.subjects import GraphSubject, Subject
+from archdiff.harness.targets import parse_target
 
 ONNX = FORMATS["onnx"]
 COLD_STARTS = 5
@@ -55,21 +56,27 @@ print(f"{time.monotonic() - started:15.6f}")
 """
 
 
+class WithoutTriage(Run):
+    """The bare loop does nothing about a failure, and triage costs by the fault, not by the model."""
+
+    def settle(self, subject: Subject, family: str, trial: Trial) -> None:
+        self.record(subject.name, family, trial)
+
+
 @contextlib.contextmanager
-def started(settings: Settings, arch: str, runtime: type[Runtime]) -> Iterator[tuple[Run, Route]]:
-    run = Run(settings, Display(), KnownFindings.load(settings.known), Ledger())
+def started(
+    settings: Settings, arch: str, runtime: type[Runtime], kind: type[Run] = Run
+) -> Iterator[tuple[Run, Route]]:
+    run = kind(settings, Display(), KnownFindings.load(settings.known), Ledger())
     route = Route(runtime, parse_target(arch, settings), ONNX)
     with contextlib.closing(run):
         run.start(route, "onnx", required=True)
         yield run, route
 
 
-def end_to_end(settings: Settings, arch: str, count: int, kept: list[Artifact]) -> tuple[float, int]:
-    """Seconds a model, with the triage of failures; and the failures. Starting guests is not counted."""
-    with started(settings, arch, runtimes.runtime("onnxruntime")) as (run, route):
-        control = control_of(route.target, settings)
-        for target in (control, control.on_cpu(control.arch.plain_cpu or "max")) if control != route.target else ():
-            run.guests.session(target, route.runtime)
+def end_to_end(settings: Settings, arch: str, count: int, kind: type[Run]) -> tuple[float, list[Artifact]]:
+    """Seconds a model, from when the target's guest is up; and the models."""
+    with started(settings, arch, runtimes.runtime("onnxruntime"), kind) as (run, route):
         subjects: list[GraphSubject] = []
         campaign = Campaign(run, [route], (), Budget(examples=count))
         began = time.monotonic()
@@ -78,8 +85,7 @@ def end_to_end(settings: Settings, arch: str, count: int, kept: list[Artifact]) 
         # The bare loop would not survive a crash, and has no place for a second file.
         fatal = {row.case for row in run.ledger.report.results if row.verdict in ("crash", "timeout")}
         artifacts = (subject.artifact(ONNX) for subject in subjects if subject.name not in fatal)
-        kept += [artifact for artifact in artifacts if len(artifact.files) == 1]
-        return seconds / count, sum(finding.count for finding in run.ledger.report.findings)
+        return seconds / count, [artifact for artifact in artifacts if len(artifact.files) == 1]
 
 
 def bare(run: Run, route: Route, artifacts: Sequence[Artifact]) -> tuple[float, float]:
@@ -123,26 +129,27 @@ def recovery(settings: Settings, arch: str, healthy: Artifact) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=int, default=2000)
+    parser.add_argument("--models", type=int, default=1500)
     parser.add_argument("--arch", default="s390x")
     parser.add_argument("--engine", default="docker", choices=("docker", "qemu"))
     options = parser.parse_args()
     settings, arch = replace(load_settings(), engine=options.engine), options.arch
 
-    artifacts: list[Artifact] = []
-    emulated, failures = end_to_end(settings, arch, options.models, artifacts)
+    emulated, artifacts = end_to_end(settings, arch, options.models, WithoutTriage)
     with started(settings, arch, runtimes.runtime("onnxruntime")) as (run, route):
         limit = bare(run, route, artifacts)[0] / (len(artifacts) - 1)
         cold = statistics.median(bare(run, route, [each])[1] for each in artifacts[:COLD_STARTS])
-    native, _ = end_to_end(settings, "native", options.models, [])
+    native, _ = end_to_end(settings, "native", options.models, WithoutTriage)
+    triaged, _ = end_to_end(settings, arch, options.models, Run)
     recovered = recovery(settings, arch, artifacts[0])
 
-    print(f"{options.models} models on {arch} under the {options.engine} engine; {failures} failed and were triaged\n")
+    print(f"{options.models} models on {arch} under the {options.engine} engine\n")
     print("| How | Per model | Ratio |\n|---|---|---|")
     for how, seconds, ratio in (
         ("(a) A new guest for each model", cold, ""),
         ("(b) The bare runtime in one warm process", limit, f"{cold / limit:.0f} times the rate of (a)"),
         ("(c) archdiff, end to end", emulated, f"{cold / emulated:.0f} times (a), {limit / emulated:.2f} of (b)"),
+        ("The same, with the triage of all failures", triaged, f"{limit / triaged:.2f} of (b)"),
         ("archdiff on native onnxruntime", native, f"{limit / native:.1f} times (b)"),
         ("A crash, and the model after it", recovered, f"1/{cold / recovered:.0f} of the time of (a)"),
     ):

@@ -96,7 +96,7 @@ def run(files, inputs, outputs, ranks, optimize):
     def start(self) -> str:
         import cv2
 
-        self.cv2, self._floats_only = cv2, cv2.__version__.startswith("4.")
+        self.cv2, self._is_version_4 = cv2, cv2.__version__.startswith("4.")
         cv2.setNumThreads(0)
         cv2._registerMatType(Blob)
         return str(cv2.__version__)
@@ -104,10 +104,10 @@ def run(files, inputs, outputs, ranks, optimize):
     def load(self, job: Job) -> Any:
         dnn = self.cv2.dnn
         for data in job.inputs.values():
-            if data.dtype != np.float32 and self._floats_only:
+            if data.dtype != np.float32 and self._is_version_4:
                 raise Unsupported(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
-            if data.size == 0 or data.ndim == 0:
-                raise Unsupported("OpenCV has no empty or rank-0 blobs")
+            if data.size == 0 or data.ndim < (2 if self._is_version_4 else 1):
+                raise Unsupported(f"OpenCV has no blob of the shape {list(data.shape)}")
         buffers = [np.frombuffer(data, np.uint8) for data in job.files.values()]
         if job.format == "onnx" and len(buffers) > 1:
             raise Unsupported("OpenCV's ONNX importer reads no external data")
@@ -138,7 +138,7 @@ def run(files, inputs, outputs, ranks, optimize):
             outputs = loaded.forward(list(names))
         ranks = job.output_ranks or [None] * len(outputs)
         outputs = [_normalized(output, rank, images_last) for output, rank in zip(outputs, ranks, strict=False)]
-        return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._floats_only else outputs
+        return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
 
 
 def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:
