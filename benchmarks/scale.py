@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="growth|cores|rates")
     parts = parser.parse_args().parts
-    for part, size in ((growth, 1000), (cores, 4000), (rates, 15)):
+    for part, size in ((growth, 1000), (cores, 4000), (rates, 8)):
         if not parts or part.__name__ in parts:
             part(size)
 
