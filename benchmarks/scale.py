@@ -58,7 +58,9 @@ def growth(models: int) -> None:
 
 
 def cores(models: int) -> None:
-    one, two = (measure(["--arch", "s390x", *ONNXRUNTIME, "--examples", models, "--jobs", n], n) for n in (1, 2))
+    """On families that meet few faults, since every job studies the faults that it meets for itself."""
+    arguments = ["--arch", "s390x", *ONNXRUNTIME, *NAMED, "--examples", models]
+    one, two = (measure([*arguments, "--jobs", count], count) for count in (1, 2))
     print(
         f"{models} models on s390x: {one.seconds:.1f} s on one core, {two.seconds:.1f} s with --jobs 2 on two "
         f"({one.seconds / two.seconds:.2f} times the rate)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -88,6 +88,16 @@ def _example(values: np.ndarray) -> str | None:
 
 def _pair(swapped: np.generic, original: np.generic) -> str:
     return f"{swapped!s} is the {original.dtype} {original!s} with its bytes reversed"
+
+
+def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
+    """A dense constant that a producer's file holds big-endian and not little-endian."""
+    for constant in (each for each in graph.constants if each.encoding != "sparse" and each.data.nbytes >= 16):
+        big, little = (constant.data.astype(constant.data.dtype.newbyteorder(order)).tobytes() for order in "><")
+        for name, data in files.items():
+            if big in data and little not in data:
+                return f"{name} holds the {len(big)} bytes of {constant.name} in big-endian order."
+    return None
 
 
 def in_numbers(trial: Trial) -> str | None:

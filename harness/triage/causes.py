@@ -80,6 +80,10 @@ class Examiner:
         if producer.arch.byte_order == "big":
             self._look_for_swap(trial, found)
             self._try_swapping_written(trial, found)
+            if subject.graph and (sentence := byteswap.in_written_files(subject.graph, trial.written or {})):
+                found.cause = "byte-order"
+                found.mechanism = f"tensors that are written big-endian in {trial.route.format.name}"
+                found.evidence.append(sentence)
         return True
 
     def _try_swapping_written(self, trial: Trial, found: Diagnosis) -> None:

@@ -23,7 +23,7 @@ from archdiff.reports.results import Finding
 
 RETRIES = 5
 OUT_OF_MEMORY = re.compile("alloc|memory limit|MemoryError|Insufficient memory")
-HYPOTHESIS_SHARE = 0.1
+HYPOTHESIS_SHARE = 0.05
 """Of the time for shrinking one failure, and of the whole run."""
 
 
@@ -55,7 +55,9 @@ class Triage:
         small, small_trial, diagnosis = self._identify(subject, direct)
         finding = self._outline(small, small_trial, diagnosis)
         if finding.id not in self._studied:
-            if not self._in_fresh_worker(small_trial).fails_like(small_trial):
+            # What the control shows too owes nothing to this worker's past, and a fresh one must translate anew.
+            shown_elsewhere = diagnosis.bench not in (None, small_trial.route)
+            if not shown_elsewhere and not self._in_fresh_worker(small_trial).fails_like(small_trial):
                 return self._unsteady(subject, trial, history, again)
             self._studied[finding.id] = self._study(subject, small, small_trial, diagnosis, finding)
         return self._studied[finding.id]
@@ -81,8 +83,11 @@ class Triage:
         first = self._examiner.diagnose(subject, trial, thorough=False)
         if first.mechanism:
             return Reduced(subject, finished=False), trial, first
-        for guide in (first, replace(first, bench=trial.route)):
-            small = reduce(subject, self._still_fails(trial, guide), self._time_for(trial))
+        on_bench = self._still_fails(trial, first)
+        on_target = self._still_fails(trial, replace(first, bench=trial.route))
+        # A model reduced on the control may meet a second fault on the target. Then both must agree at each step.
+        for still_fails in (on_bench, lambda each: on_bench(each) and (on_target(each) or None)):
+            small = reduce(subject, still_fails, self._time_for(trial))
             small_trial = self._examiner.attempt(trial.route, small.subject)
             if small_trial and small_trial.fails_like(trial):
                 return small, small_trial, self._examiner.diagnose(small.subject, small_trial)
@@ -177,7 +182,7 @@ class Triage:
 
     def _hypothesis_allowance(self) -> float:
         """The cuts have done most of the work by now, so a run with many findings must not drown in the rest."""
-        earned = self._seconds + HYPOTHESIS_SHARE * (time.monotonic() - self._began)
+        earned = self._seconds / 2 + HYPOTHESIS_SHARE * (time.monotonic() - self._began)
         return HYPOTHESIS_SHARE * self._seconds if self._hypothesis_seconds < earned else 0
 
     def _same_fault(self, small: Reduced, trial: Trial, outline: Finding) -> tuple[Reduced, Trial, Diagnosis] | None:

@@ -96,6 +96,8 @@ def test_files_are_written_on_one_architecture_and_read_on_another(tmp_path, fro
     assert ran.status == 0, ran.output
     cells = {(c["producer"], c["arch"], c["format"]) for c in ran.report["cells"] if c["verdicts"].get("pass")}
     assert cells == {(producer, consumer, "ort"), (producer, consumer, "onnx-optimized")}
+    # onnxruntime's own fault: on s390x it writes the larger tensors of an .ort file big-endian.
+    assert [(each["format"], each["cause"]) for each in ran.findings] == [("ort", "byte-order")] * from_s390x
 
 
 @pytest.mark.matrix
