@@ -164,7 +164,8 @@ def _retypings(model: Model) -> Iterator[Edit]:
         goals += [(INT32, dtype.name)] if dtype.kind in "iu" and dtype != INT32 else []
         for goal, trait in goals:
             for spared in ((), parameters) if dtype == np.int64 and parameters else ((),):
-                yield Edit(_retyped(graph, dtype, goal, spared), trait)
+                if any(each.data.dtype == dtype and each.name not in spared for each in _leaves(graph)):
+                    yield Edit(_retyped(graph, dtype, goal, spared), trait)
 
 
 def _retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str]) -> Graph:

@@ -93,7 +93,8 @@ def _pair(swapped: np.generic, original: np.generic) -> str:
 def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
     """A dense constant that a producer's file holds big-endian and not little-endian."""
     for constant in (each for each in graph.constants if each.encoding != "sparse" and each.data.nbytes >= 16):
-        big, little = (constant.data.astype(constant.data.dtype.newbyteorder(order)).tobytes() for order in "><")
+        values = constant.data.astype(constant.data.dtype.newbyteorder("<"))
+        big, little = values.byteswap().tobytes(), values.tobytes()
         for name, data in files.items():
             if big in data and little not in data:
                 return f"{name} holds the {len(big)} bytes of {constant.name} in big-endian order."
