@@ -87,9 +87,6 @@ class FolderLedger(Ledger):
         with self._disk():
             self._journal = Journal(folder)
 
-    def repeat_command(self, finding: str) -> str:
-        return replay_command(self.folder / "findings" / checked_id(finding))
-
     def absorb(self, part: Report, cases: Mapping[str, Mapping[str, bytes]]) -> None:
         """Takes in what another ledger recorded, such as that of one test on an xdist worker."""
         for finding in part.findings:
@@ -126,9 +123,10 @@ class FolderLedger(Ledger):
         return self.report
 
     def _keep(self, finding: str, files: Mapping[str, bytes]) -> str:
+        case = self.folder / "findings" / checked_id(finding)
         with self._disk():
-            write_folder(self.folder / "findings" / checked_id(finding), files)
-        return self.repeat_command(finding)
+            write_folder(case, files)
+        return replay_command(case)
 
     def _write(self, entry: Result | Finding | Gap) -> None:
         with self._disk():

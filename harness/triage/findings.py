@@ -216,11 +216,11 @@ class Triage:
         if again.passed and (trial.verdict == "timeout" or trial.outcome.signal == "SIGKILL"):
             return again
         # What a runtime makes of garbage varies from run to run, though its cause does not.
-        explained = self._examiner.diagnose(subject, trial, thorough=False)
-        if again.failed and explained.mechanism:
+        if again.failed and (explained := self._examiner.diagnose(subject, trial, thorough=False)).mechanism:
             outline = self._outline(Reduced(subject), trial, explained)
-            finding = self._described(outline, subject, trial, explained.evidence)
-            return self._studied.get(outline.id) or Sighting(finding, subject, trial)
+            if outline.id in self._studied:
+                return self._studied[outline.id]
+            return Sighting(self._described(outline, subject, trial, explained.evidence), subject, trial)
         repeats = sum(self._in_fresh_worker(trial).fails_like(trial) for _ in range(RETRIES))
         earlier = () if repeats else self._needed_history(trial, history)
         if earlier:
