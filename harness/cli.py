@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -13,6 +12,7 @@ from typing import Any
 
 from archdiff.harness import options
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
+from archdiff.harness.interrupts import interrupt_on_termination
 
 EXIT_STATUSES = (
     "Exit status: 0 no new finding, 1 new findings, 2 bad usage or input, 3 the harness or its environment failed."
@@ -88,13 +88,6 @@ class _Version(argparse.Action):
 
         print(f"archdiff {version('archdiff')}")
         parser.exit()
-
-
-def interrupt_on_termination() -> None:
-    """SIGTERM and a closed terminal end a run as Ctrl-C does: with a report, and with nothing left running."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,10 +21,9 @@ from archdiff.generators.families import FAMILIES
 from archdiff.harness.campaign import Budget, can_express
 from archdiff.harness.casefiles.export import export
 from archdiff.harness.checks import Check, regression_checks
-from archdiff.harness.cli import interrupt_on_termination
-from archdiff.harness.commands.lifecycle import undisturbed
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
 from archdiff.harness.given.collect import case_folders
+from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
 from archdiff.harness.ledger import FolderLedger, Ledger
 from archdiff.harness.options import DEFAULT_REPORT_DIR
 from archdiff.harness.plugin import FIXTURES, OPTIONS, destination

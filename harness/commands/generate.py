@@ -17,9 +17,9 @@ from typing import Any
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from archdiff.harness.campaign import Budget, Campaign
-from archdiff.harness.cli import interrupt_on_termination
-from archdiff.harness.commands.lifecycle import recorded_run, show, undisturbed
+from archdiff.harness.commands.lifecycle import recorded_run, show
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
+from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
 from archdiff.harness.options import DEFAULT_REPORT_DIR
 from archdiff.harness.progress import Display, Silent, Update
 from archdiff.harness.run import Run

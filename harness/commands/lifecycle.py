@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.interrupts import undisturbed
 from archdiff.harness.ledger import FolderLedger
 from archdiff.harness.progress import Display
 from archdiff.harness.run import Run
@@ -17,19 +17,6 @@ from archdiff.harness.selection import Selection
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_status
 from archdiff.reports.terminal import print_report
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-@contextmanager
-def undisturbed() -> Iterator[None]:
-    """A second Ctrl-C must not leave containers behind."""
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

@@ -4,12 +4,13 @@ import signal
 from pathlib import Path
 
 import pytest
-from toolkit import alive, archdiff, containers_of, descendants, eventually, finish, start
+from toolkit import alive, archdiff, containers_of, descendants, eventually, finish, run_pytest, start
 
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.ledger import FolderLedger
 from archdiff.reports.results import Gap
 
+STOP_SECONDS = 180
 ENDLESS = ["--runtime", "faulty", "--family", "batchnorm-first,empty-scale", "--examples", 1_000_000]
 
 
@@ -34,7 +35,7 @@ def test_signals(tmp_path, engine, number):
     guests = containers_of(process.pid) if engine == "docker" else descendants(process.pid)
     assert guests
     process.send_signal(number)
-    ran = finish(process, tmp_path)
+    ran = finish(process, tmp_path, STOP_SECONDS)
 
     def all_ended():
         return not (containers_of(process.pid) if engine == "docker" else any(map(alive, guests)))
@@ -53,9 +54,36 @@ def test_jobs_end_with_their_parent(tmp_path, number):
     process = begun(tmp_path, "native", "--jobs", 2)
     others = descendants(process.pid)
     process.send_signal(number)
-    finish(process, tmp_path)
+    finish(process, tmp_path, STOP_SECONDS)
     eventually(lambda: not any(map(alive, others)))
     assert archdiff(tmp_path, "merge", "archdiff-report").findings
+
+
+SIGNALS_ITSELF_WHILE_COLLECTING = """
+import gc, pathlib, signal
+
+def once_under_way(phase, info):
+    if pathlib.Path("archdiff-report/checkpoint.json").exists():
+        gc.callbacks.remove(once_under_way)
+        signal.raise_signal(signal.SIGTERM)
+
+gc.callbacks.append(once_under_way)
+"""
+
+
+@pytest.mark.parametrize("front", ["archdiff", "pytest"])
+def test_a_signal_that_arrives_during_garbage_collection_is_not_lost(tmp_path, front):
+    """Python drops an exception from the collector's callbacks. A run that lost it would be complete."""
+    options = ["--arch=native", "--runtime=onnxruntime", "--family=batchnorm-first,empty-scale"]
+    if front == "pytest":
+        (tmp_path / "conftest.py").write_text(SIGNALS_ITSELF_WHILE_COLLECTING)
+        ran = run_pytest(tmp_path, "--pyargs", "archdiff.cases", "-k", "family", *options, "--examples=500")
+    else:
+        main = "import runpy; runpy.run_module('archdiff', run_name='__main__')"
+        (tmp_path / "front.py").write_text(SIGNALS_ITSELF_WHILE_COLLECTING + main)
+        ran = finish(start("front", tmp_path, "run", *options, "--time=30"), tmp_path)
+    assert ran.report["cells"] and not ran.report["summary"]["complete"], ran.output
+    assert "Exception ignored" not in ran.output
 
 
 def test_a_hanging_worker_ends_when_the_host_is_killed(tmp_path):
@@ -66,7 +94,7 @@ def test_a_hanging_worker_ends_when_the_host_is_killed(tmp_path):
     eventually((tmp_path / "hanging").exists)
     guests = descendants(process.pid)
     process.kill()
-    finish(process, tmp_path)
+    finish(process, tmp_path, STOP_SECONDS)
     assert len(guests) == 2
     eventually(lambda: not any(map(alive, guests)))
 
@@ -79,7 +107,7 @@ def test_pytest_is_terminated(tmp_path):
     eventually((tmp_path / "archdiff-report/checkpoint.json").exists)
     guests = descendants(process.pid)
     process.terminate()
-    ran = finish(process, tmp_path)
+    ran = finish(process, tmp_path, STOP_SECONDS)
     assert ran.status != 0 and guests and not any(map(alive, guests))
     assert ran.report["cells"] and not ran.report["summary"]["complete"]
 

@@ -64,9 +64,9 @@ def start(module, folder, *arguments, env=None, **options):
     )
 
 
-def finish(process, folder):
+def finish(process, folder, seconds=1500):
     try:
-        output, _ = process.communicate(timeout=1500)
+        output, _ = process.communicate(timeout=seconds)
     finally:
         process.kill()
     return Ran(process.returncode, output, Path(folder))
