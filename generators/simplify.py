@@ -16,6 +16,11 @@ FLOAT32, INT32 = np.dtype("float32"), np.dtype("int32")
 POSITIONAL = frozenset(
     ("axis", "axes", "perm", "kernel_shape", "strides", "pads", "keepdims", "alpha", "beta", "gamma", "epsilon")
 ) | {"batch_dims", "start", "end", "k", "bias", "lambd", "output_shape", "num_outputs", "zoom_factor", "value", "to"}
+REDUCTIONS = tuple(
+    f"Reduce{name}" for name in ("Sum", "Max", "Min", "Mean", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
+)
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+AXES_AS_INPUT_OPSET = 18
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ def edits(model: Model) -> Iterator[Edit]:
     for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, _plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
     yield from _resizings(model)
+    yield from _siblings(model)
 
 
 def _leaves(graph: Graph) -> tuple[Input | Constant, ...]:
@@ -105,6 +111,27 @@ def _stand_ins(model: Model) -> Iterator[Edit]:
         stand_in = Node("Abs", (computed[0] if computed else fed[0].name,), (result,))
         nodes = (*graph.nodes[:index], stand_in, *graph.nodes[index + 1 :])
         yield Edit(_pruned(replace(graph, inputs=(*graph.inputs, *fed), nodes=nodes)))
+
+
+def _siblings(model: Model) -> Iterator[Edit]:
+    """Ops that share their code share its faults, so each gives way to the first of its kind that fails too."""
+    graph = _with_axes_as_input(model.graph)
+    for index, node in enumerate(graph.nodes):
+        # With nothing to compute, the operation itself cannot be at fault.
+        idle = node.op in ARITHMETIC and 0 in model.values[node.outputs[0]].shape
+        kind = REDUCTIONS if node.op in REDUCTIONS else ARITHMETIC if idle else (node.op,)
+        for op in kind[: kind.index(node.op)]:
+            yield Edit(replace(graph, nodes=(*graph.nodes[:index], replace(node, op=op), *graph.nodes[index + 1 :])))
+
+
+def _with_axes_as_input(graph: Graph) -> Graph:
+    """A lone reduction in the form that all of them have."""
+    if len(graph.nodes) != 1 or (node := graph.nodes[0]).op not in REDUCTIONS or graph.opset >= AXES_AS_INPUT_OPSET:
+        return graph
+    attrs = dict(node.attrs)
+    axes = [Constant(f"{node.outputs[0]}_axes", np.array(attrs.pop("axes"), np.int64))] if "axes" in attrs else []
+    node = replace(node, inputs=(*node.inputs, *(each.name for each in axes)), attrs=attrs)
+    return replace(graph, constants=(*graph.constants, *axes), nodes=(node,), opset=AXES_AS_INPUT_OPSET)
 
 
 def _lone_constants(model: Model) -> Iterator[Edit]:

@@ -96,7 +96,8 @@ def _check_given(given: Given, route: Route, feed: Feed, run: Run) -> None:
 
 def replay_check(case: StoredCase, target: Target, runtime: type[Runtime], settings: Settings, required: bool) -> Check:
     producer = parse_target(case.producer, settings) if case.producer else None
-    route = Route(runtime, target, case.format, producer, case.optimize)
+    refusal = case.finding.symptom if (runtime.name, case.finding.verdict) == (case.runtime, "error") else ""
+    route = Route(runtime, target, case.format, producer, case.optimize, refusal)
     source = case.subject.artifact(case.format).format
     return Check(case.name, route, source, required, partial(_replay, case, route))
 

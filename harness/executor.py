@@ -44,6 +44,9 @@ class Trial:
 
     @property
     def verdict(self) -> Verdict:
+        refusal = self.route.false_refusal
+        if refusal and self.outcome.status == "unsupported" and self.symptom == refusal:
+            return "error"
         return self.comparison.verdict if self.comparison else self.outcome.status  # type: ignore[return-value]
 
     @property

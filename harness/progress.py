@@ -17,9 +17,11 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class Display:
-    def __init__(self, uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
-        """`uncaptured` lets output through while pytest captures it."""
-        self._uncaptured = uncaptured
+    def __init__(
+        self, uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext, shared: bool = False
+    ) -> None:
+        """`uncaptured` lets output through while pytest captures it. A `shared` terminal has no room for a bar."""
+        self._uncaptured, self._shared = uncaptured, shared
         self._bars: Progress | None = None
 
     def say(self, text: str) -> None:
@@ -28,7 +30,10 @@ class Display:
 
     @contextmanager
     def task(self, title: str) -> Iterator[Update]:
-        with self._uncaptured(), (self._bar if sys.stderr.isatty() else self._lines)(title) as update:
+        with (
+            self._uncaptured(),
+            (self._bar if sys.stderr.isatty() and not self._shared else self._lines)(title) as update,
+        ):
             yield update
 
     @contextmanager

@@ -27,7 +27,7 @@ from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
 from archdiff.harness.ledger import FolderLedger, Ledger
 from archdiff.harness.options import DEFAULT_REPORT_DIR
 from archdiff.harness.plugin import FIXTURES, OPTIONS, destination
-from archdiff.harness.progress import Display, Silent
+from archdiff.harness.progress import Display
 from archdiff.harness.pytest_work import Bench, FamilyOnRoute, TargetFixture
 from archdiff.harness.routes import Route
 from archdiff.harness.run import Run
@@ -111,8 +111,9 @@ class Front:
     @cached_property
     def _bench(self) -> Bench:
         selection = self._selection
-        display = Silent() if self._is_worker else Display(self._uncaptured)
-        run = Run(selection.settings, display, selection.known, Ledger())
+        display = Display(self._uncaptured, shared=self._is_worker)
+        jobs = getattr(self._config, "workerinput", {}).get("workercount", 1)
+        run = Run(selection.settings, display, selection.known, Ledger(), jobs)
         budget = Budget(self._options.seed or 0, self._options.examples or DEFAULT_EXAMPLES)
         return Bench(run, budget, self._report_dir, required=not selection.matrix.all_runtimes)
 

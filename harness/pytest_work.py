@@ -126,11 +126,11 @@ class TargetFixture:
                 self._decline(str(error))
             bench.count(subject)
             sighting = run.settle(subject, OWN, trial)
-        if trial.verdict == "unsupported":
+        if sighting is None and trial.verdict == "unsupported":
             self._decline(trial.detail)
         if sighting and not (finding := run.ledger.findings[sighting.finding.id]).known:
             raise AssertionError(bench.describe(finding))
-        return trial.verdict
+        return sighting.finding.verdict if sighting else trial.verdict
 
     @staticmethod
     def _decline(reason: str) -> NoReturn:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from archdiff.harness import runtimes
 from archdiff.harness.guest.adapter import Converter, Runtime
@@ -65,6 +65,8 @@ class Route:
     producer: Target | None = None
     """None is the usual place: the host, or the consumer's control for a file that only its version can read."""
     optimize: bool = True
+    false_refusal: str = field(default="", compare=False)
+    """The symptom of a refusal that reruns have contradicted. On this route it counts as an error."""
 
     @property
     def label(self) -> str:

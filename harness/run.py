@@ -16,7 +16,9 @@ from archdiff.harness.routes import Route
 from archdiff.harness.settings import Settings
 from archdiff.harness.subjects import Subject
 from archdiff.harness.targets import control_of
+from archdiff.harness.triage.causes import Examiner
 from archdiff.harness.triage.findings import Sighting, Triage
+from archdiff.harness.triage.refusals import Refusals
 from archdiff.reports.results import Gap, Result, Verdict
 
 CASES = "cases"
@@ -25,11 +27,15 @@ DETAIL_LENGTH = 300
 
 
 class Run:
-    def __init__(self, settings: Settings, display: Display, known: KnownFindings, ledger: Ledger) -> None:
+    def __init__(
+        self, settings: Settings, display: Display, known: KnownFindings, ledger: Ledger, jobs: int = 1
+    ) -> None:
+        """`jobs` is the number of processes that share the work, this one included."""
         self.settings, self.display, self.known, self.ledger = settings, display, known, ledger
         self.guests = Guests(settings, display)
         self.executor = Executor(self.guests)
-        self._triage = Triage(self.executor, known)
+        examiner = Examiner(self.executor)
+        self._triage, self._refusals = Triage(self.executor, examiner, known, jobs), Refusals(self.executor, examiner)
         self._versions: dict[Route, str] = {}
 
     def start(self, route: Route, source: str, required: bool) -> bool:
@@ -44,10 +50,11 @@ class Run:
 
     def settle(self, subject: Subject, family: str, trial: Trial) -> Sighting | None:
         """Records the trial, and returns the sighting of a fault if it was one."""
+        if trial.verdict == "unsupported":
+            trial = self._refusals.review(subject, trial)
         examined = self._triage.examine(subject, trial) if trial.failed else trial
         if isinstance(examined, Trial):
-            note = self._triage.refusal_note(subject, examined) if examined.verdict == "unsupported" else ""
-            self.record(subject.name, family, examined, detail=note)
+            self.record(subject.name, family, examined)
             return None
         self.record_sighting(subject.name, family, trial, examined)
         return examined

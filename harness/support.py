@@ -24,7 +24,9 @@ from archdiff.harness.subjects import GraphSubject
 from archdiff.harness.targets import control_of
 from archdiff.reports.codec import write_atomically
 
-VERSION = 1
+VERSION = 2
+GLUE = ("Cast", "Reshape", "Transpose")
+"""Most models need these. A runtime built against a newer onnx accepts opsets for which it has no such kernels."""
 
 
 def focus_for(executor: Executor, route: Route) -> Focus:
@@ -77,15 +79,18 @@ def _probe(executor: Executor, route: Route, version: str) -> Focus:
         except Inexpressible:
             return ""
 
+    def alone(op: str, opset: int) -> str:
+        return verdict(single_op_model(op, "float32", Focus(dialect, opset)))
+
     dialect = route.format.dialect
     converted = route.preparation() or route.writing(route.format.written, executor.settings)
     quick = not (route.runtime.slow or (converted and (converted.converter.slow or not converted.converter.fork_safe)))
     with executor.guests.display.task(
         f"Asking {route.runtime.name} {version} what it supports in {route.format.name}"
     ) as update:
-        opsets = range(NEWEST_OPSET, OLDEST_OPSET, -1)
-        works = (n for n in opsets if verdict(single_op_model("Relu", "float32", Focus(dialect, n))) == "pass")
-        max_opset = next(works, OLDEST_OPSET)
+        glue = [op for op in GLUE if alone(op, OLDEST_OPSET) != "unsupported"]
+        accepted = (n for n in range(NEWEST_OPSET, OLDEST_OPSET, -1) if alone("Relu", n) == "pass")
+        max_opset = next((n for n in accepted if all(alone(op, n) != "unsupported" for op in glue)), OLDEST_OPSET)
         avoid: set[tuple[str, str]] = set()
         for op, dtype, model in probe_models(dialect, max_opset, all_dtypes=quick):
             update(op, None)

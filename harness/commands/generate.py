@@ -126,7 +126,7 @@ def _job(arguments: Namespace, budget: Budget, folder: Path, tally: Any, speaks:
         return
     try:
         selection = select(arguments)
-        with recorded_run(selection, folder, Display() if speaks else Silent()) as current:
+        with recorded_run(selection, folder, Display() if speaks else Silent(), arguments.jobs) as current:
             _prepare(current, selection, budget, arguments.remember).go(_tally_into(tally, current))
     except ArchdiffError as error:
         raise SystemExit(error.exit_status) from None

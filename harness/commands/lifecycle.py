@@ -20,10 +20,10 @@ from archdiff.reports.terminal import print_report
 
 
 @contextmanager
-def recorded_run(selection: Selection, folder: Path, display: Display) -> Iterator[Run]:
+def recorded_run(selection: Selection, folder: Path, display: Display, jobs: int = 1) -> Iterator[Run]:
     """An interruption ends the block quietly, and the report says that it is incomplete. Errors pass on."""
     ledger = FolderLedger(folder)
-    run = Run(selection.settings, display, selection.known, ledger)
+    run = Run(selection.settings, display, selection.known, ledger, jobs)
     summary = ledger.report.summary
     try:
         yield run

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from archdiff.generators.artifact import Artifact
+from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.executor import Trial
@@ -101,6 +101,26 @@ def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
     return None
 
 
+def in_wider_words(trial: Trial) -> str | None:
+    """Names the fault if an output is right but for neighbours that changed places, as a too wide swap leaves them."""
+    for expected, actual in zip(trial.artifact.expected, trial.outcome.outputs, strict=False):
+        if (expected.shape, expected.dtype) != (actual.shape, actual.dtype) or actual.dtype.kind not in "iuf":
+            continue
+        right, wrong = _right_values(expected), actual.ravel()[:MAX_ELEMENTS]
+        for word in (size for size in (4, 8) if size > actual.itemsize):
+            group = word // actual.itemsize
+            whole = right.size - right.size % group
+            exchanged = right[:whole].reshape(-1, group)[:, ::-1].tobytes()
+            if right[:whole].tobytes() != wrong[:whole].tobytes() == exchanged:
+                return f"{8 * actual.itemsize}-bit elements, whose bytes it swaps in {8 * word}-bit words"
+    return None
+
+
+def _right_values(expected: Bounded) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(expected.value).astype(expected.dtype).ravel()[:MAX_ELEMENTS]
+
+
 def in_numbers(trial: Trial) -> str | None:
     """A wrong output, axis length or number in the message that is a byte swap of the right one."""
     for expected, actual in zip(trial.artifact.expected, trial.outcome.outputs, strict=False):
@@ -109,9 +129,7 @@ def in_numbers(trial: Trial) -> str | None:
                 if right != wrong and wrong == np.uint32(right).byteswap():
                     return f"The axis length {_pair(np.uint32(wrong), np.uint32(right))}."
         elif expected.dtype == actual.dtype and actual.dtype.kind in "iuf" and actual.itemsize > 1:
-            with np.errstate(all="ignore"):
-                right_values = np.asarray(expected.value).astype(expected.dtype).ravel()[:MAX_ELEMENTS]
-            wrong_values = actual.ravel()[:MAX_ELEMENTS]
+            right_values, wrong_values = _right_values(expected), actual.ravel()[:MAX_ELEMENTS]
             bits = f"u{actual.itemsize}"
             differs = right_values.view(bits) != wrong_values.view(bits)
             swapped = differs & (right_values.byteswap().view(bits) == wrong_values.view(bits))

@@ -173,6 +173,9 @@ class Examiner:
         if sentence := byteswap.in_numbers(trial):
             found.cause = "byte-order"
             found.evidence.append(sentence)
+        elif mechanism := byteswap.in_wider_words(trial):
+            found.cause, found.mechanism = "byte-order", found.mechanism or mechanism
+            found.evidence.append("The output has the right elements, in reverse order within each word.")
 
     def _blames_converter(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         """Whether the runtime gets the same graph right from a format that it reads without a converter."""

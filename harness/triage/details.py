@@ -85,12 +85,13 @@ def _demangled(symbol: str) -> str:
 
 
 def optimizer_pass(executor: Executor, route: Route, trial: Trial) -> str:
-    """The first of the runtime's passes that, switched off with those before it, makes the model right."""
+    """The first of the runtime's passes that, switched off with those before it, ends this failure."""
     passes = route.runtime.passes
 
-    def right_without(count: int) -> bool:
-        return executor.run(route, trial.artifact, disabled_passes=passes[:count]).passed
+    def without(count: int) -> Trial:
+        return executor.run(route, trial.artifact, disabled_passes=passes[:count])
 
-    if not passes or not right_without(len(passes)):
+    if not passes or not without(len(passes)).passed:
         return ""
-    return passes[bisect.bisect_left(range(1, len(passes)), True, key=right_without)]
+    # A later pass may step in for the guilty one, and fail in a way of its own.
+    return passes[bisect.bisect_left(range(1, len(passes)), True, key=lambda n: not without(n).fails_like(trial))]

@@ -15,7 +15,6 @@ from archdiff.harness.routes import FORMATS
 from archdiff.harness.session import Request
 from archdiff.harness.subjects import Subject
 from archdiff.harness.symptoms import failed_check
-from archdiff.harness.targets import control_of
 from archdiff.harness.triage import details
 from archdiff.harness.triage.causes import Diagnosis, Examiner
 from archdiff.harness.triage.reduce import Reduced, StillFails, reduce, shrink_with_hypothesis
@@ -23,6 +22,7 @@ from archdiff.reports.results import Finding
 
 RETRIES = 5
 OUT_OF_MEMORY = re.compile("alloc|memory limit|MemoryError|Insufficient memory")
+NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
 HYPOTHESIS_SHARE = 0.05
 """Of the time for shrinking one failure, and of the whole run."""
 
@@ -39,8 +39,8 @@ class Sighting:
 
 
 class Triage:
-    def __init__(self, executor: Executor, known: KnownFindings) -> None:
-        self._executor, self._examiner, self._known = executor, Examiner(executor), known
+    def __init__(self, executor: Executor, examiner: Examiner, known: KnownFindings, jobs: int) -> None:
+        self._executor, self._examiner, self._known, self._jobs = executor, examiner, known, jobs
         self._seconds = executor.settings.shrink_seconds
         self._studied: dict[str, Sighting] = {}
         self._began, self._hypothesis_seconds = time.monotonic(), 0.0
@@ -62,15 +62,6 @@ class Triage:
             self._studied[finding.id] = self._study(subject, small, small_trial, diagnosis, finding)
         return self._studied[finding.id]
 
-    def refusal_note(self, subject: Subject, trial: Trial) -> str:
-        """A byte-swapped parameter can look like one that the runtime does not support."""
-        route = trial.route
-        if route.target.arch.byte_order != "big" or trial.outcome.stage == "convert":
-            return ""
-        control = control_of(route.target, self._executor.settings)
-        other = self._examiner.attempt(replace(route, target=control), subject)
-        return f"The control on {control.name} runs it, but here: {trial.detail}" if other and other.passed else ""
-
     def _direct(self, subject: Subject, trial: Trial) -> Trial:
         """A fault that plain ONNX shows too is the same fault, whatever it was saved as on the way."""
         route = trial.route
@@ -82,7 +73,7 @@ class Triage:
     def _identify(self, subject: Subject, trial: Trial) -> tuple[Reduced, Trial, Diagnosis]:
         first = self._examiner.diagnose(subject, trial, thorough=False)
         if first.mechanism:
-            return Reduced(subject, finished=False), trial, first
+            return Reduced(subject, unfinished=NOT_CONFIRMED), trial, first
         on_bench = self._still_fails(trial, first)
         on_target = self._still_fails(trial, replace(first, bench=trial.route))
         # A model reduced on the control may meet a second fault on the target. Then both must agree at each step.
@@ -91,7 +82,7 @@ class Triage:
             small_trial = self._examiner.attempt(trial.route, small.subject)
             if small_trial and small_trial.fails_like(trial):
                 return small, small_trial, self._examiner.diagnose(small.subject, small_trial)
-        return Reduced(subject, finished=False), trial, self._examiner.diagnose(subject, trial)
+        return Reduced(subject, unfinished=NOT_CONFIRMED), trial, self._examiner.diagnose(subject, trial)
 
     def _time_for(self, trial: Trial) -> float:
         """A large model's reruns are slow, and it needs more of them."""
@@ -174,15 +165,15 @@ class Triage:
         if not all(self._executor.run(trial.route, trial.artifact).fails_like(trial) for _ in range(_repeats(trial))):
             finding = replace(finding, stability="intermittent", cause="unknown", optimizer_pass="")
             finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
-        if small.finished and (trial.comparison or small.subject.size == 1):
+        if small.unfinished:
+            finding.evidence.append(small.unfinished)
+        elif trial.comparison or small.subject.size == 1:
             finding.first_wrong_node = small.subject.maker_of(trial.comparison.output or 0 if trial.comparison else 0)
-        elif not small.finished:
-            finding.evidence.append("Shrinking ran out of time; the setting shrink_seconds gives it more.")
         return Sighting(finding, small.subject, trial)
 
     def _hypothesis_allowance(self) -> float:
         """The cuts have done most of the work by now, so a run with many findings must not drown in the rest."""
-        earned = self._seconds / 2 + HYPOTHESIS_SHARE * (time.monotonic() - self._began)
+        earned = self._seconds / 2 / self._jobs + HYPOTHESIS_SHARE * (time.monotonic() - self._began)
         return HYPOTHESIS_SHARE * self._seconds if self._hypothesis_seconds < earned else 0
 
     def _same_fault(self, small: Reduced, trial: Trial, outline: Finding) -> tuple[Reduced, Trial, Diagnosis] | None:

@@ -14,13 +14,15 @@ StillFails = Callable[[Subject], bool | None]
 """None means that the model proves nothing, as when the format or the runtime cannot take it."""
 
 TRY_EACH_NODE_UP_TO = 12
+OUT_OF_TIME = "Shrinking ran out of time; the setting shrink_seconds gives it more."
 
 
 @dataclass(frozen=True)
 class Reduced:
     subject: Subject
     traits: tuple[str, ...] = ()
-    finished: bool = True
+    unfinished: str = ""
+    """Why it may not be minimal."""
 
 
 def reduce(subject: Subject, still_fails: StillFails, seconds: float) -> Reduced:
@@ -36,9 +38,9 @@ def reduce(subject: Subject, still_fails: StillFails, seconds: float) -> Reduced
             subject = graph
         plainer, traits = _plainest(subject, in_time)
         if plainer is subject or plainer.size == 1:
-            return Reduced(plainer, tuple(sorted(traits)), time.monotonic() < deadline)
+            return Reduced(plainer, tuple(sorted(traits)), "" if time.monotonic() < deadline else OUT_OF_TIME)
         subject = plainer
-    return Reduced(subject, tuple(sorted(traits)), finished=False)
+    return Reduced(subject, tuple(sorted(traits)), OUT_OF_TIME)
 
 
 def _fewest_nodes(subject: Subject, fails: Callable[[Subject | None], bool | None], deadline: float) -> Subject:

@@ -1,6 +1,7 @@
 """The commands, on the native onnxruntime."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -67,6 +68,13 @@ def test_doctor_gives_each_empty_cell_a_reason(tmp_path):
     ran = archdiff(tmp_path, "doctor")
     row = next(line for line in ran.output.splitlines() if line.strip().startswith("tensorflow"))
     assert ran.status == 0 and "no (1)" in row and "\n1. " in ran.output
+
+
+@pytest.mark.guest
+def test_doctor_runs_models_in_the_cells_that_it_is_asked_for(tmp_path):
+    ran = archdiff(tmp_path, "doctor", "--run", "--markdown", "--arch", "s390x", "--runtime", "onnxruntime,tensorflow")
+    assert ran.status == 0, ran.output
+    assert re.search(r"\| onnxruntime \| [\d.]+: [1-8]/8 \|\n\| tensorflow \| no \(1\) \|", ran.output), ran.output
 
 
 def cases_in(ran):

@@ -12,13 +12,15 @@ from dataclasses import replace
 import pytest
 from toolkit import archdiff
 
-from archdiff.harness import architectures
+from archdiff.harness import architectures, runtimes
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.guests import recipe_of
 from archdiff.harness.images import cache, programs
 from archdiff.harness.images.debian import Debian
 from archdiff.harness.images.store import ImageStore, Recipe
 from archdiff.harness.progress import Silent
 from archdiff.harness.settings import load_settings
+from archdiff.harness.targets import parse_target
 
 
 def fill(root):
@@ -108,6 +110,24 @@ def test_the_recipe_names_the_folder():
         (settings, replace(recipe, packages=("y",))),
     ]
     assert len({ImageStore(each, Silent()).folder_of(wanted) for each, wanted in variants}) == 3
+
+
+def test_prune_removes_only_what_is_outdated_or_damaged(tmp_path):
+    store = ImageStore(replace(load_settings(), cache=tmp_path), Silent())
+    current = store.folder_of(recipe_of(parse_target("s390x", load_settings()), runtimes.runtime("opencv")))
+    for name in (current.name, "outdated", "damaged", "locked"):
+        cache.ensure(store.folder / name, lambda root: fill(root) | {"self_check": {}}, Silent())
+    cache.ensure(store.folder / "tools", fill, Silent())
+    (store.folder / "damaged/root/library").unlink()
+
+    def left_by(*options):
+        ran = archdiff(tmp_path, "images", "prune", "--engine=qemu", *options, env={"ARCHDIFF_CACHE": str(tmp_path)})
+        assert ran.status == 0, ran.output
+        return set(folders(store.folder))
+
+    with cache.lock_of(store.folder / "locked"):
+        assert left_by() == {current.name, "tools", "locked"}
+    assert left_by("--all") == set()
 
 
 @pytest.mark.guest

@@ -68,6 +68,25 @@ def test_the_optimizer_is_blamed_by_a_rerun(planted):
     assert "With optimizations off: right." in finding.evidence
 
 
+def test_a_refusal_that_only_the_optimizer_makes_is_an_error_and_replays(planted, faulty, tmp_path):
+    examine = planted("Tanh:refuse_optimized,Floor:refuse")
+    assert examine(chain("Floor")) is None
+    sighting = examine(chain("Abs", "Tanh", "Neg"))
+    assert (sighting.finding.verdict, sighting.finding.cause, sighting.finding.ops) == ("error", "optimizer", ["Tanh"])
+    assert [row.verdict for row in examine.run.ledger.report.results] == ["unsupported", "error"]
+    write_folder(tmp_path / "case", pack(sighting, {}))
+    run = planted("Tanh:refuse_optimized").run
+    replay_check(read_case(tmp_path / "case"), native(), faulty, run.settings, required=True).go(run)
+    assert list(run.ledger.findings) == [sighting.finding.id]
+
+
+def test_a_fault_that_reductions_share_is_one_finding_and_one_of_their_own_is_not(planted):
+    shared = planted("ReduceSum:wrong,ReduceMax:wrong,ReduceL1:wrong")
+    assert {tuple(shared(chain(op)).finding.ops) for op in ("ReduceL1", "ReduceMax", "ReduceSum")} == {("ReduceSum",)}
+    assert len(shared.run.ledger.findings) == 1
+    assert planted("ReduceL1:wrong")(chain("ReduceL1")).finding.ops == ["ReduceL1"]
+
+
 def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
     examine = planted("Abs:poison,Tanh:victim")
     for op in ("Neg", "Abs", "Floor"):

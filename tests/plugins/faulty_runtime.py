@@ -7,6 +7,7 @@ import stat
 import struct
 import time
 
+from archdiff.harness.guest.adapter import Unsupported
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
 
 
@@ -66,6 +67,8 @@ class Faulty(OnnxRuntime):
     def load(self, job):
         if "segfault_at_load" in self.faults(job):
             ACTS["segfault"]()
+        if "refuse" in self.faults(job) or ("refuse_optimized" in self.faults(job) and job.optimize):
+            raise Unsupported("there is no such kernel")
         return super().load(job)
 
     def run(self, loaded, job):
