@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 import numpy as np
 from onnx import helper
 
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
+from archdiff.generators.respelling import respellings, with_node
 
 FLOAT32, INT32 = np.dtype("float32"), np.dtype("int32")
 # Their values say nothing about which code runs, so they would tell two sightings of one fault apart.
@@ -65,6 +67,7 @@ def edits(model: Model) -> Iterator[Edit]:
     """One step each, the most promising first."""
     for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, _plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
+    yield from starmap(Edit, respellings(model))
     yield from _resizings(model)
     yield from _siblings(model)
 
@@ -87,9 +90,10 @@ def _pruned(graph: Graph) -> Graph:
 
 def _bypasses(model: Model) -> Iterator[Edit]:
     graph = model.graph
+    used = {name for node in graph.nodes for name in node.inputs if name}
     for node in graph.nodes:
         result = node.outputs[0]
-        if result in graph.outputs or not result:
+        if result in graph.outputs or result not in used:
             continue
         for source in dict.fromkeys(filter(None, node.inputs[:2])):
             rewired = tuple(
@@ -103,25 +107,24 @@ def _stand_ins(model: Model) -> Iterator[Edit]:
     """A fault may need some node before or after it, but no particular one. Then that is always an Abs."""
     graph = model.graph
     made = {name for node in graph.nodes for name in node.outputs}
-    for index, node in enumerate(graph.nodes if len(graph.nodes) > 1 else ()):
+    for node in graph.nodes if len(graph.nodes) > 1 else ():
         result, computed = node.outputs[0], [name for name in node.inputs if name in made]
         if node.op == "Abs" or not result or len(computed) > 1:
             continue
         fed = [] if computed else [Input(f"{result}_in", real_value(model, result))]
         stand_in = Node("Abs", (computed[0] if computed else fed[0].name,), (result,))
-        nodes = (*graph.nodes[:index], stand_in, *graph.nodes[index + 1 :])
-        yield Edit(_pruned(replace(graph, inputs=(*graph.inputs, *fed), nodes=nodes)))
+        yield Edit(_pruned(replace(with_node(graph, node, stand_in), inputs=(*graph.inputs, *fed))))
 
 
 def _siblings(model: Model) -> Iterator[Edit]:
     """Ops that share their code share its faults, so each gives way to the first of its kind that fails too."""
     graph = _with_axes_as_input(model.graph)
-    for index, node in enumerate(graph.nodes):
+    for node in graph.nodes:
         # With nothing to compute, the operation itself cannot be at fault.
         idle = node.op in ARITHMETIC and 0 in model.values[node.outputs[0]].shape
         kind = REDUCTIONS if node.op in REDUCTIONS else ARITHMETIC if idle else (node.op,)
         for op in kind[: kind.index(node.op)]:
-            yield Edit(replace(graph, nodes=(*graph.nodes[:index], replace(node, op=op), *graph.nodes[index + 1 :])))
+            yield Edit(with_node(graph, node, replace(node, op=op)))
 
 
 def _with_axes_as_input(graph: Graph) -> Graph:
@@ -208,7 +211,7 @@ def _retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str]
 
 def _plain_nodes(model: Model) -> Iterator[Edit]:
     graph = model.graph
-    for index, node in enumerate(graph.nodes):
+    for node in graph.nodes:
         variants = [
             (replace(node, attrs={key: kept for key, kept in node.attrs.items() if key != name}), trait_of(name, value))
             for name, value in sorted(node.attrs.items())
@@ -216,8 +219,7 @@ def _plain_nodes(model: Model) -> Iterator[Edit]:
         if len(node.inputs) > 1:
             variants.append((replace(node, inputs=node.inputs[:-1]), ""))
         for variant, trait in variants:
-            nodes = (*graph.nodes[:index], variant, *graph.nodes[index + 1 :])
-            yield Edit(_pruned(replace(graph, nodes=nodes)), trait)
+            yield Edit(_pruned(with_node(graph, node, variant)), trait)
 
 
 def trait_of(name: str, value: object) -> str:

@@ -85,7 +85,14 @@ class Pending:
     ticket: Ticket
 
     def result(self) -> Trial:
-        return replace(self.trial, outcome=self.trial.session.wait(self.ticket))
+        trial = replace(self.trial, outcome=self.trial.session.wait(self.ticket))
+        if trial.failed and trial.outcome.stage == "run":
+            request = trial.request
+            if options := trial.route.runtime.other_convention(request.format, request.files):
+                request = replace(request, options={**request.options, **options})
+                second = replace(trial, request=request, outcome=trial.session.call(request))
+                return second if second.passed else trial
+        return trial
 
 
 class Executor:

@@ -97,6 +97,11 @@ class Runtime(Tool):
         """The converter that must first turn this format into the runtime's own, on the host."""
         return None
 
+    @classmethod
+    def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
+        """`Job.options` for a second try, where a model leaves open how to feed it. Either try may be right."""
+        return {}
+
     def load(self, job: Job) -> Any:
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -17,7 +17,6 @@ LACKS = re.compile(
     r"|(does not|doesn't) support|[Oo]nly .{1,60} supported|supports? only|supported only|only supports?"
     r"|layout is expected|Unknown layer type|Only .{1,60} are allowed"
 )
-CHANNELS_LAST = ("graphdef",)
 
 
 @contextmanager
@@ -84,7 +83,8 @@ def run(files, inputs, outputs, ranks, optimize):
     folded = nhwc and not {*names} <= {*net.getLayerNames()}
     results = net.forward(net.getUnconnectedOutLayersNames() if folded else names)
     results = [each.transpose(0, 2, 3, 1) if nhwc and each.ndim == 4 else each for each in results]
-    # It also pads ranks 0 and 1 to 2, and has only floats.
+    # It also pads ranks 0 and 1 to 2, keeps uint8 as int8 less 128, and otherwise has only floats.
+    results = [y.view("u1") ^ 128 if (y.dtype, to) == ("i1", "uint8") else y for y, to in zip(results, DTYPES)]
     results = [each.astype(dtype) for each, dtype in zip(results, DTYPES)]
     return [each.reshape((-1,) * rank) if rank < each.ndim <= 2 else each for each, rank in zip(results, ranks)]
 """
@@ -92,6 +92,12 @@ def run(files, inputs, outputs, ranks, optimize):
     @classmethod
     def needs(cls, arch: str) -> Needs:
         return Needs(debian=("python3-opencv",))
+
+    @classmethod
+    def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
+        """Where no node states a layout, some of its layers take four axes for NCHW and others take them as written."""
+        unstated = format == "graphdef" and not any(b"data_format" in data for data in files.values())
+        return {"as_written": True} if unstated else {}
 
     def start(self) -> str:
         import cv2
@@ -123,7 +129,7 @@ def run(files, inputs, outputs, ranks, optimize):
         return net
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
-        images_last = job.format in CHANNELS_LAST
+        images_last = job.format == "graphdef" and not job.options.get("as_written")
         for name, data in job.inputs.items():
             blob = data.transpose(0, 3, 1, 2) if images_last and data.ndim == 4 else data
             with _honest_refusals():
@@ -142,7 +148,9 @@ def run(files, inputs, outputs, ranks, optimize):
 
 
 def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:
-    """OpenCV 4 answers in float32 where a model has booleans or indices."""
+    """OpenCV 4 answers in float32 where a model has booleans or indices, and keeps uint8 as int8 less 128."""
+    if (dtype, output.dtype) == ("uint8", np.int8):
+        return output.view(np.uint8) ^ 128
     if dtype.startswith("float") and dtype != "float32":
         raise Unsupported(f"OpenCV 4 computes in float32 only, and an output is {dtype}")
     with np.errstate(all="ignore"):

@@ -83,15 +83,16 @@ class OpenVINO(Runtime):
         # The plugin would quietly compute it in the float32 that we ask for.
         if "FP64" not in self.capabilities and self._computes_float64(model):
             raise Unsupported("float64 is not among the CPU plugin's capabilities")
+        for name in job.outputs if job.format == "graphdef" else ():
+            if _position(model.outputs, name) is None:  # a GraphDef lists no outputs, so it took only the last nodes
+                _expose(model, name)
         with _honest_refusals():
             return self.core.compile_model(model, "CPU", CONFIGURATION)
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         request = loaded.create_infer_request()
-        for name, data in job.inputs.items():
-            index = _position(loaded.inputs, name)
-            if index is not None:  # an input that nothing reads may be gone
-                request.set_input_tensor(index, self.openvino.Tensor(np.array(data, order="C")))
+        for index, name in enumerate(_input_names(loaded.inputs, list(job.inputs))):
+            request.set_input_tensor(index, self.openvino.Tensor(np.array(job.inputs[name], order="C")))
         with _honest_refusals():
             request.infer()
         positions = [_position(loaded.outputs, name) for name in job.outputs]
@@ -121,6 +122,23 @@ def _position(ports: Sequence[Any], name: str) -> int | None:
             if spelling in port.get_names():
                 return index
     return None
+
+
+def _input_names(ports: Sequence[Any], names: Sequence[str]) -> list[str]:
+    """A name for each port. An unread input may be gone, and one that is passed through takes its output's name."""
+    named = {_position(ports, name): name for name in names}
+    if len(ports) == len(names):
+        others = (name for name in names if _position(ports, name) is None)
+        return [named.get(index) or next(others) for index in range(len(ports))]
+    if unfed := [port.any_name for index, port in enumerate(ports) if index not in named]:
+        raise LookupError(f"the compiled model has an unknown input {unfed[0]}")
+    return [named[index] for index in range(len(ports))]
+
+
+def _expose(model: Any, name: str) -> None:
+    tensors = [port for node in model.get_ops() for port in node.outputs()]
+    if (index := _position(tensors, name)) is not None:
+        model.add_outputs(tensors[index])
 
 
 def _described(port: Any) -> dict[str, Any]:

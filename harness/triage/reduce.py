@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from archdiff.generators import storage
 from archdiff.generators.model import Model
 from archdiff.harness.subjects import GraphSubject, Subject
 
@@ -73,10 +74,14 @@ def _without(
 
 def _plainest(subject: Subject, fails: StillFails) -> tuple[Subject, set[str]]:
     """The subject after every edit that keeps it failing, and the traits of the edits that did not."""
+    visited = set()
     while True:
         traits = set()
+        visited.add(_text(subject))
         for plainer, trait in subject.edits():
             verdict = fails(plainer)
+            if verdict and _text(plainer) in visited:  # edits may undo each other
+                continue
             if verdict:
                 subject = plainer
                 break
@@ -84,6 +89,10 @@ def _plainest(subject: Subject, fails: StillFails) -> tuple[Subject, set[str]]:
                 traits.add(trait)
         else:
             return subject, traits
+
+
+def _text(subject: Subject) -> bytes:
+    return storage.dumps(subject.graph) if subject.graph else b""
 
 
 def shrink_with_hypothesis(

@@ -50,6 +50,16 @@ def test_tensors_are_matched_by_name(executor):
     assert trial(executor, "openvino", replace(backwards, inputs=dict(reversed(backwards.inputs.items())))).passed
 
 
+def test_an_input_that_takes_its_outputs_name_is_fed(executor):
+    assert trial(executor, "openvino", text_artifact("(float[2,3] x) => (float[2,3] y) {y = Dropout(x)}")).passed
+
+
+def test_a_graphdefs_inner_tensor_can_be_an_output(executor):
+    nodes = (Node("Abs", ("x",), ("a",)), Node("Neg", ("a",), ("b",)))
+    artifact = write(Model.of(Graph((IMAGE,), (), nodes, ("a", "b"))), "graphdef")
+    assert trial(executor, "openvino", artifact, format="graphdef").verdict == "pass"
+
+
 def test_a_users_model_is_described(executor):
     info = executor.guests.session(native(), OpenVINO).call(Request("describe", "onnx", TWO_OUTPUTS.files)).info
     assert (info["inputs"][0], info["outputs"]) == ({"name": "a", "dtype": "float32", "shape": [None, 3]}, ["y", "z"])

@@ -1,7 +1,9 @@
 """Triage of planted faults, on the native onnxruntime."""
 
+import itertools
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,9 +20,10 @@ from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.stored import read_case
 from archdiff.harness.checks import replay_check
 from archdiff.harness.routes import FORMATS, Route
-from archdiff.harness.subjects import GraphSubject
+from archdiff.harness.subjects import GraphSubject, checked
 from archdiff.harness.symptoms import outline
 from archdiff.harness.targets import native
+from archdiff.harness.triage.reduce import reduce
 
 ONNX = FORMATS["onnx"]
 
@@ -104,6 +107,20 @@ def test_a_failure_that_comes_and_goes_is_reported(planted):
     examine = planted("Tanh:flaky")
     findings = [sighting.finding for sighting in (examine(chain("Tanh")) for _ in range(60)) if sighting]
     assert any(finding.stability == "intermittent" for finding in findings)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "LayerNormalization", "LSTM", "TopK", "ReduceL2", "Conv"])
+def test_reducing_ends_by_itself_on_whatever_fails(op):
+    for model in filter(None, (Draw("random", Focus(chain=(op,)), str(seed)).model() for seed in range(8))):
+        last = next((node.outputs[-1] for node in model.graph.nodes if node.op == op), None)
+        tries = itertools.count()
+
+        def still_fails(subject, last=last, tries=tries):
+            assert next(tries) < 1000, "it goes round in circles"
+            return last in subject.graph.outputs
+
+        if last and (subject := checked("any", replace(model.graph, outputs=(last,)))):
+            assert not reduce(subject, still_fails, seconds=3600).unfinished
 
 
 def test_hypothesis_shrinks_a_drawn_model():

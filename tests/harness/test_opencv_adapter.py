@@ -1,0 +1,41 @@
+"""OpenCV's habits are no findings, and its faults are."""
+
+import numpy as np
+import pytest
+from text_models import trial, warm_executor
+
+from archdiff.generators.formats import write
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
+
+IMAGE = Input("x", np.linspace(-9, 200, 24, dtype=np.float32).reshape(1, 2, 3, 4))
+
+executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+def verdict(executor, format, node, *constants):
+    artifact = write(Model.of(Graph((IMAGE,), constants, (node,), node.outputs)), format)
+    return trial(executor, "opencv", artifact, format=format).verdict
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("Softmax", ("x",), ("y",)),
+        Node("Concat", ("x", "x"), ("y",), {"axis": 1}),
+        Node("Interp", ("x",), ("y",), {"zoom_factor": 2}),
+        Node("MaxPool", ("x",), ("y",), {"kernel_shape": (2, 2)}),
+    ],
+    ids=lambda node: node.op,
+)
+def test_a_graphdef_is_fed_in_the_layout_that_its_layers_take(executor, node):
+    assert verdict(executor, "graphdef", node) == "pass"
+
+
+def test_a_graphdef_that_is_wrong_in_both_layouts_fails(executor):
+    assert verdict(executor, "graphdef", Node("Transpose", ("x",), ("y",), {"perm": (0, 1, 2, 3)})) == "mismatch"
+
+
+def test_uint8_is_shifted_back(executor):
+    scale, zero = Constant("s", np.array(1, np.float32)), Constant("z", np.array(10, np.uint8))
+    assert verdict(executor, "onnx", Node("QuantizeLinear", ("x", "s", "z"), ("y",)), scale, zero) == "pass"
