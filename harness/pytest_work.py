@@ -130,7 +130,7 @@ class TargetFixture:
             self._decline(trial.detail)
         if sighting and not (finding := run.ledger.findings[sighting.finding.id]).known:
             raise AssertionError(bench.describe(finding))
-        return sighting.finding.verdict if sighting else trial.verdict
+        return "error" if trial.verdict == "unsupported" else trial.verdict
 
     @staticmethod
     def _decline(reason: str) -> NoReturn:

@@ -106,6 +106,8 @@ def run(files, inputs, outputs, ranks, optimize):
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         with _honest_refusals():
             outputs = loaded.run(list(job.outputs) or None, job.inputs)
+        if job.output_dtypes and any(output is None for output in outputs):
+            raise ValueError("the session gives None for an output")
         return [tensor for output in outputs for tensor in _tensors(output)]
 
     def describe(self, job: Job) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from archdiff.harness.subjects import Subject
 from archdiff.harness.symptoms import failed_check
 from archdiff.harness.triage import details
 from archdiff.harness.triage.causes import Diagnosis, Examiner
-from archdiff.harness.triage.reduce import Reduced, StillFails, reduce, shrink_with_hypothesis
+from archdiff.harness.triage.reduce import TRY_EACH_NODE_UP_TO, Reduced, StillFails, reduce, shrink_with_hypothesis
 from archdiff.reports.results import Finding
 
 RETRIES = 5
@@ -53,6 +53,8 @@ class Triage:
             return self._unsteady(subject, trial, history, again)
         direct = self._direct(subject, trial)
         small, small_trial, diagnosis = self._identify(subject, direct)
+        if upstream := self._misshapen_head(small.subject, small_trial, diagnosis):
+            small, small_trial, diagnosis = self._identify(*upstream)
         finding = self._outline(small, small_trial, diagnosis)
         if finding.id not in self._studied:
             # What the control shows too owes nothing to this worker's past, and a fresh one must translate anew.
@@ -83,6 +85,15 @@ class Triage:
             if small_trial and small_trial.fails_like(trial):
                 return small, small_trial, self._examiner.diagnose(small.subject, small_trial)
         return Reduced(subject, unfinished=NOT_CONFIRMED), trial, self._examiner.diagnose(subject, trial)
+
+    def _misshapen_head(self, small: Subject, trial: Trial, diagnosis: Diagnosis) -> tuple[Subject, Trial] | None:
+        """A wrong shape upsets whichever op comes next, and is still one fault. A crash stays a finding of its own."""
+        if diagnosis.mechanism or trial.verdict not in ("error", "mismatch") or small.size > TRY_EACH_NODE_UP_TO:
+            return None
+        for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
+            if (other := self._examiner.attempt(trial.route, head)) and other.symptom == "shape":
+                return head, other
+        return None
 
     def _time_for(self, trial: Trial) -> float:
         """A large model's reruns are slow, and it needs more of them."""

@@ -90,6 +90,13 @@ def test_a_fault_that_reductions_share_is_one_finding_and_one_of_their_own_is_no
     assert planted("ReduceL1:wrong")(chain("ReduceL1")).finding.ops == ["ReduceL1"]
 
 
+def test_an_error_that_follows_from_a_wrong_shape_belongs_to_that_finding(planted):
+    examine = planted("Tanh:misshapen,Neg:choke")
+    finding = examine(chain("Tanh", "Neg")).finding
+    assert (finding.ops, finding.symptom, finding.id) == (["Tanh"], "shape", examine(chain("Tanh")).finding.id)
+    assert [row.verdict for row in examine.run.ledger.report.results] == ["error", "mismatch"]
+
+
 def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
     examine = planted("Abs:poison,Tanh:victim")
     for op in ("Neg", "Abs", "Floor"):
