@@ -14,7 +14,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import exact, require
 from archdiff.generators.choices import Choices, Source, hypothesis_source
-from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET, Focus
+from archdiff.generators.focus import DAMPING, NEWEST_OPSET, OLDEST_OPSET, Focus
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model, evaluate_node
 from archdiff.generators.ops.registry import lookup
@@ -81,6 +81,8 @@ class Builder(Choices):
         self._values: dict[str, Bounded] = {}
         self._disputes: set[str] = set()
         self._encoding = self.choice(_ENCODINGS)
+        if {self._encoding} in focus.damped and self.integer(0, DAMPING - 1):
+            self._encoding = "raw"
         self._dynamic_batch = not self.plain and self.one_in(6)
 
     def data(self, shape: Sequence[int], dtype: Any = "float32", style: Style = "plain") -> np.ndarray:

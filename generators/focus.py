@@ -8,6 +8,7 @@ import onnx.defs
 
 OLDEST_OPSET = 13
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
+DAMPING = 8
 DIALECTS = ("onnx", "tensorflow", "caffe", "keras")
 
 
@@ -25,7 +26,7 @@ class Focus:
     attribute: str = ""
     """An attribute that the first of them should have, as "name" or "name=value"."""
     damped: frozenset[frozenset[str]] = frozenset()
-    """Sets of ops that keep showing a known fault. They are put into one model less often."""
+    """Sets of ops, or single encodings, that keep showing a known fault. They are put into one model less often."""
 
     def __post_init__(self) -> None:
         if self.dialect not in DIALECTS:

@@ -10,14 +10,13 @@ from archdiff.generators import formats
 from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.focus import Focus
+from archdiff.generators.focus import DAMPING, Focus
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.ops.registry import Op, all_ops, is_onnx, lookup
 from archdiff.generators.ops.reshaping import factors
 
 _SIMPLEST = ("Relu", "Add", "Identity")
 _RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)
-_DAMPING = 8
 _FORMATS = {"tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
 
 
@@ -145,7 +144,7 @@ def is_damped(b: Builder, first: int) -> bool:
     if not b.focus.damped:
         return False
     before, now = {node.op for node in b.nodes[:first]}, {node.op for node in b.nodes}
-    return any(ops <= now and not ops <= before for ops in b.focus.damped) and b.integer(0, _DAMPING - 1) > 0
+    return any(ops <= now and not ops <= before for ops in b.focus.damped) and b.integer(0, DAMPING - 1) > 0
 
 
 def grow(b: Builder, x: Tensor, ops: Sequence[str] = ()) -> Tensor:

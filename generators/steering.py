@@ -70,10 +70,10 @@ class Steering:
                 self._seen["attributes"][f"{node.op}.{key}"] += 1
             self._seen["pairs"].update(f"{makers[name]}>{node.op}" for name in node.inputs if name in makers)
 
-    def found(self, ops: Sequence[str]) -> None:
-        """Notes that a fault in these ops keeps recurring. They will meet less often, but never not at all."""
-        if ops:
-            self._faults[frozenset(ops)] = None
+    def found(self, culprits: Sequence[str]) -> None:
+        """Notes that a fault in these ops, or this encoding, keeps recurring. It will be drawn less, but not never."""
+        if culprits:
+            self._faults[frozenset(culprits)] = None
         if len(self._faults) > _MAX_DAMPED:
             del self._faults[next(iter(self._faults))]
 

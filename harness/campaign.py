@@ -17,7 +17,7 @@ from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.draw import Draw
 from archdiff.generators.families import FAMILIES
 from archdiff.generators.focus import NEWEST_OPSET, Focus
-from archdiff.generators.graph import InvalidGraph
+from archdiff.generators.graph import Graph, InvalidGraph
 from archdiff.generators.model import Model
 from archdiff.generators.steering import Steering
 from archdiff.harness import support
@@ -26,6 +26,7 @@ from archdiff.harness.executor import Pending
 from archdiff.harness.routes import Format, Route
 from archdiff.harness.run import Run
 from archdiff.harness.subjects import GraphSubject
+from archdiff.reports.results import Finding
 
 OPEN_FAMILIES = {"random": 7, "fusion": 5}
 """Those that use any op, and how many turns each gets for one turn of a named family."""
@@ -80,6 +81,14 @@ def _subject(name: str, draw: Draw) -> GraphSubject | None:
     """Cached, so that the cells of a pytest run share a model's reference and files."""
     model = draw.model()
     return GraphSubject(name, model, draw) if model else None
+
+
+def _culprits(finding: Finding, graph: Graph) -> list[str]:
+    """A fault in reading constants shrinks to some op, such as Add, which is not to blame."""
+    encodings: set[str] = {constant.encoding for constant in graph.constants} - {"raw"}
+    if encodings and len(graph.nodes) == 1:
+        return sorted(encodings)
+    return [] if finding.cause == "byte-order" else [node.op for node in graph.nodes]
 
 
 class Campaign:
@@ -195,6 +204,6 @@ class Campaign:
                 continue
             finding, graph = self._run.ledger.findings[sighting.finding.id], sighting.subject.graph
             if finding.count == RECURRING:
-                self._steering.found([node.op for node in graph.nodes])
+                self._steering.found(_culprits(finding, graph))
             if self._database is not None and finding.count == 1 and not finding.known:
                 self._database.save(self._key(sighting.trial.route), storage.dumps(graph))

@@ -11,7 +11,7 @@ PARTICULARS = (
     (r"'[^'\n]*'|\"[^\"\n]*\"", "_"),
     (r"\b0x[0-9a-f]+\b|-?\b\d+(\.\d+)*(e[-+]?\d+)?\b", "N"),
     (r"\b(tensor\()?(u?int\d*|float\d*|double|bool|[fiu]\d+)\b\)?", "T"),
-    (r"\b[A-Za-z_]*\d\w*", "_"),  # the names of tensors and nodes
+    (r"\b([A-Za-z_]*\d\w*|[lg]v\b)", "_"),  # the names of tensors and nodes; TVM's first have no number
     (r"[\[({<][N_T?,x\s.]*[\])}>]", "[]"),
     (r"([N_])([,\s]+[N_])+\b", r"\1"),
     (r"\s+", " "),

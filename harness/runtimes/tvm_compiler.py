@@ -106,7 +106,12 @@ class TVMCompiler(Converter):
 
     def _executable(self, module: Any, target: Any, job: Job) -> bytes:
         library = job.scratch / "executable.so"
-        executable = self.tvm.relax.build(module, target, relax_pipeline=None)
+        try:
+            executable = self.tvm.relax.build(module, target, relax_pipeline=None)
+        except Exception as error:
+            if call := re.search(r"CodeGenVM cannot emit.*Offending call:\s*R\.([\w.]+)", str(error), re.S):
+                raise _unlowered(f"relax.{call[1]}") from error
+            raise
         executable.export_library(
             str(library), fcompile=lambda _, objects, **options: _link(objects, library, job), workspace_dir=job.scratch
         )
@@ -165,8 +170,7 @@ class _Plan:
         if callee.name == "relax.call_builtin_with_ctx":
             return ["builtin", arguments[0].global_symbol, self._expressions(arguments[1].fields)]
         if not callee.name.startswith("relax.vm.") and callee.name != "relax.null_value":
-            # TVM's own code generator for its virtual machine gives up at the same point.
-            raise RuntimeError(f"TVM's pipeline left the op {callee.name} unlowered")
+            raise _unlowered(callee.name)
         return ["builtin", callee.name, self._expressions(arguments)]
 
     def _constant(self, value: Any) -> list[Any]:
@@ -181,6 +185,11 @@ class _Plan:
         """As in DLPack: the kind of number, and its bits."""
         dtype = self.dtype(name)
         return [int(dtype.type_code), dtype.bits]
+
+
+def _unlowered(op: str) -> Exception:
+    """A plan and TVM's own code generator give up at the same point. One wording makes that one finding."""
+    return RuntimeError(f"TVM's pipeline left the op {op} unlowered")
 
 
 def _signature(graph: Any) -> bytes:

@@ -33,6 +33,14 @@ def test_a_found_fault_gets_less_of_the_budget_but_some():
     assert 0 < after < before / 3
 
 
+def test_a_misread_encoding_gets_less_of_the_budget_but_some():
+    def sparse_models(focus):
+        models = filter(None, (Draw("batchnorm-first", focus, str(index)).model() for index in range(400)))
+        return sum(any(each.encoding == "sparse" for each in model.graph.constants) for model in models)
+
+    assert 0 < sparse_models(Focus(damped=frozenset([frozenset(["sparse"])]))) < sparse_models(Focus()) / 3
+
+
 def test_the_list_of_faults_is_bounded():
     steering = Steering(0)
     for index in range(1000):
