@@ -85,7 +85,7 @@ def _subject(name: str, draw: Draw) -> GraphSubject | None:
 
 def _culprits(finding: Finding, graph: Graph) -> list[str]:
     """A fault in reading constants shrinks to some op, such as Add, which is not to blame."""
-    encodings: set[str] = {constant.encoding for constant in graph.constants} - {"raw"}
+    encodings: set[str] = {constant.encoding for constant in graph.constants if constant.encoding != "raw"}
     if encodings and len(graph.nodes) == 1:
         return sorted(encodings)
     return [] if finding.cause == "byte-order" else [node.op for node in graph.nodes]

@@ -55,6 +55,8 @@ class Front:
         self._options = Namespace(**{name.replace("-", "_"): config.getoption(destination(name)) for name in OPTIONS})
         self._is_worker = hasattr(config, "workerinput")
         self._report_dir: Path = self._options.report_dir or DEFAULT_REPORT_DIR
+        # With no configuration file, pytest's root can be any existing path on the command line, such as a report's.
+        self._project = config.rootpath if config.inipath else config.invocation_params.dir
         self._ledger: FolderLedger | None = None
         self._models: set[str] = set()
         self._stop_status = 0
@@ -66,7 +68,7 @@ class Front:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
         with _as_usage_error():
-            self._selection = select(self._options, folder=self._config.rootpath)
+            self._selection = select(self._options, folder=self._project)
             self._routes, self._gaps = self._selection.matrix.plan(self._selection.settings)
             self._checks = list(self._regressions())
             if not (self._is_worker or self._config.option.collectonly):
@@ -80,7 +82,7 @@ class Front:
         for folder in named:
             if not folder.is_dir():
                 raise UsageError(f"The cases folder {folder} does not exist.")
-        usual = [Path(str(files("archdiff.cases"))), self._config.rootpath / "cases"]
+        usual = [Path(str(files("archdiff.cases"))), self._project / "cases"]
         roots = [folder.resolve() for folder in (*usual, *named) if folder.is_dir()]
         for folder in dict.fromkeys(case for root in roots for case in case_folders(root)):
             yield from regression_checks(folder, self._selection.matrix, self._selection.settings)

@@ -1,9 +1,9 @@
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from toolkit import PLUGINS
 
 from archdiff.harness.engines import open_engine
 from archdiff.harness.errors import HarnessError
@@ -12,6 +12,9 @@ from archdiff.harness.ledger import Ledger
 from archdiff.harness.progress import Display
 from archdiff.harness.run import Run
 from archdiff.harness.settings import load_settings
+
+# Not from toolkit: the main job loads this file even where pytest has missed pyproject.toml and its pythonpath.
+PLUGINS = Path(__file__).parent / "plugins"
 
 
 def pytest_ignore_collect(config):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -17,6 +18,8 @@ LACKS = re.compile(
     r"|(does not|doesn't) support|[Oo]nly .{1,60} supported|supports? only|supported only|only supports?"
     r"|layout is expected|Unknown layer type|Only .{1,60} are allowed"
 )
+REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
+"""What is known of their input's layout says nothing about their output's."""
 
 
 @contextmanager
@@ -96,8 +99,8 @@ def run(files, inputs, outputs, ranks, optimize):
     @classmethod
     def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
         """Where no node states a layout, some of its layers take four axes for NCHW and others take them as written."""
-        unstated = format == "graphdef" and not any(b"data_format" in data for data in files.values())
-        return {"as_written": True} if unstated else {}
+        unstated = _without_layout(next(iter(files.values()))) if format == "graphdef" else ()
+        return {"as_written": unstated} if unstated else {}
 
     def start(self) -> str:
         import cv2
@@ -129,9 +132,11 @@ def run(files, inputs, outputs, ranks, optimize):
         return net
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
-        images_last = job.format == "graphdef" and not job.options.get("as_written")
+        def images_last(name: str) -> bool:
+            return job.format == "graphdef" and name.partition(":")[0] not in job.options.get("as_written", ())
+
         for name, data in job.inputs.items():
-            blob = data.transpose(0, 3, 1, 2) if images_last and data.ndim == 4 else data
+            blob = data.transpose(0, 3, 1, 2) if images_last(name) and data.ndim == 4 else data
             with _honest_refusals():
                 loaded.setInput(np.ascontiguousarray(blob).view(Blob), name.removesuffix(":0"))
         names = [name.removesuffix(":0") for name in job.outputs] or loaded.getUnconnectedOutLayersNames()
@@ -143,8 +148,30 @@ def run(files, inputs, outputs, ranks, optimize):
         with _honest_refusals():
             outputs = loaded.forward(list(names))
         ranks = job.output_ranks or [None] * len(outputs)
-        outputs = [_normalized(output, rank, images_last) for output, rank in zip(outputs, ranks, strict=False)]
+        outputs = list(map(_normalized, outputs, ranks, map(images_last, job.outputs or names)))
         return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
+
+
+def _without_layout(data: bytes) -> list[str]:
+    """A GraphDef's nodes that no data_format reaches. It runs on the host."""
+    from google.protobuf.message import DecodeError
+
+    from archdiff.generators.formats.tf_messages import GraphDef
+
+    try:
+        nodes = GraphDef.FromString(data).node
+    except DecodeError:
+        return []
+    neighbours = defaultdict(set)
+    for node in (node for node in nodes if node.op not in REARRANGING):
+        for source in (name.lstrip("^").partition(":")[0] for name in node.input):
+            neighbours[source].add(node.name)
+            neighbours[node.name].add(source)
+    stated, frontier = set[str](), {node.name for node in nodes if "data_format" in node.attr}
+    while frontier:
+        stated |= frontier
+        frontier = {other for name in frontier for other in neighbours[name]} - stated
+    return [node.name for node in nodes if node.name not in stated]
 
 
 def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:

@@ -32,6 +32,19 @@ def test_a_graphdef_is_fed_in_the_layout_that_its_layers_take(executor, node):
     assert verdict(executor, "graphdef", node) == "pass"
 
 
+def test_a_layout_says_nothing_about_an_unconnected_part(executor):
+    nodes = (Node("MaxPool", ("x",), ("y",), {"kernel_shape": (2, 2)}), Node("Softmax", ("u",), ("v",)))
+    artifact = write(Model.of(Graph((IMAGE, Input("u", IMAGE.data)), (), nodes, ("y", "v"))), "graphdef")
+    assert trial(executor, "opencv", artifact, format="graphdef").verdict == "pass"
+
+
+def test_an_output_may_leave_the_layout_of_the_image_that_it_came_from(executor):
+    pool = Node("MaxPool", ("x",), ("p",), {"kernel_shape": (3, 4)})
+    nodes = (pool, Node("Flatten", ("p",), ("f",)), Node("Reshape", ("f", "shape"), ("y",)))
+    artifact = write(Model.of(Graph((IMAGE,), (Constant("shape", np.array([1, 2, 1, 1])),), nodes, ("y",))), "graphdef")
+    assert trial(executor, "opencv", artifact, format="graphdef").verdict == "pass"
+
+
 def test_a_graphdef_that_is_wrong_in_both_layouts_fails(executor):
     assert verdict(executor, "graphdef", Node("Transpose", ("x",), ("y",), {"perm": (0, 1, 2, 3)})) == "mismatch"
 

@@ -121,3 +121,12 @@ def test_findings_come_back_from_gateways_with_no_shared_disk(tmp_path, gateways
 def test_local_workers(tmp_path):
     ran = run_pytest(tmp_path, *FAULTY, "-n", "2", env={"FAULTS": ""})
     assert (ran.status, ran.report["summary"]["executions"]) == (0, 6), ran.output
+
+
+def test_an_existing_report_folder_elsewhere_does_not_hide_the_settings(tmp_path):
+    project, report = tmp_path / "project", tmp_path / "report"
+    project.mkdir()
+    report.mkdir()
+    (project / "archdiff.toml").write_text("timeoot = 5")
+    ran = run_pytest(project, *SUITE, "--arch", "native", "--report-dir", report)
+    assert ran.status == 2 and "timeoot" in ran.output
