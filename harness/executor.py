@@ -86,7 +86,7 @@ class Pending:
 
     def result(self) -> Trial:
         trial = replace(self.trial, outcome=self.trial.session.wait(self.ticket))
-        if trial.failed and trial.outcome.stage == "run":
+        if trial.verdict in ("mismatch", "error") and trial.outcome.stage == "run":  # nothing excuses a crash
             request = trial.request
             if options := trial.route.runtime.other_convention(request.format, request.files):
                 request = replace(request, options={**request.options, **options})

@@ -57,7 +57,9 @@ jobs:
       - id: images
         uses: actions/cache/restore@v4
         with:
-          path: ${{ runner.temp }}/archdiff/images
+          path: |
+            ${{ runner.temp }}/archdiff/images
+            ${{ runner.temp }}/archdiff/support
           key: images-${{ matrix.group }}-${{ needs.plan.outputs.week }}
       - uses: actions/cache@v4
         with:
@@ -83,7 +85,9 @@ jobs:
       - if: steps.images.outputs.cache-hit != 'true' && !inputs.runtime
         uses: actions/cache/save@v4
         with:
-          path: ${{ runner.temp }}/archdiff/images
+          path: |
+            ${{ runner.temp }}/archdiff/images
+            ${{ runner.temp }}/archdiff/support
           key: ${{ steps.images.outputs.cache-primary-key }}
 
   merge:

@@ -18,6 +18,8 @@ LACKS = re.compile(
     r"|(does not|doesn't) support|[Oo]nly .{1,60} supported|supports? only|supported only|only supports?"
     r"|layout is expected|Unknown layer type|Only .{1,60} are allowed"
 )
+ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
+"""They have no data_format, since they know only NHWC."""
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
 """What is known of their input's layout says nothing about their output's."""
 
@@ -167,7 +169,7 @@ def _without_layout(data: bytes) -> list[str]:
         for source in (name.lstrip("^").partition(":")[0] for name in node.input):
             neighbours[source].add(node.name)
             neighbours[node.name].add(source)
-    stated, frontier = set[str](), {node.name for node in nodes if "data_format" in node.attr}
+    stated, frontier = set[str](), {node.name for node in nodes if "data_format" in node.attr or node.op in ON_IMAGES}
     while frontier:
         stated |= frontier
         frontier = {other for name in frontier for other in neighbours[name]} - stated

@@ -24,6 +24,8 @@ class Diagnosis:
     """The fastest route that shows the failure."""
     contrast: Route | None = None
     """A route that gets the model right. A smaller model has the same cause only if it still does."""
+    control_differs: bool = False
+    """The control is not right either, but in another way."""
     mechanism: str = ""
     """Names the fault, where the reruns showed it to be independent of the model's ops."""
 
@@ -58,7 +60,7 @@ class Examiner:
             found.cause = "converter"
         elif thorough and self._other_cpu_passes(subject, trial.route, found):
             found.cause = "cpu-model"
-        else:
+        elif not found.control_differs:
             found.cause = "runtime"
         return found
 
@@ -98,7 +100,7 @@ class Examiner:
                     return
 
     def _blames_target(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
-        """Returns False if the control shows the failure too, and makes that the bench."""
+        """Returns False if the control fails too. If it does so in the same way, it becomes the bench."""
         route = trial.route
         control = replace(route, target=control_of(route.target, self._executor.settings))
         if control.target == route.target:
@@ -122,8 +124,11 @@ class Examiner:
             self._look_for_swap(trial, found)
         if other.passed:
             found.contrast = control
-        if found.cause == "byte-order" or not other.passed:
+        if found.cause == "byte-order":
             return True
+        if not other.passed:
+            found.control_differs = True
+            return False
         if versions[0] != versions[1]:
             found.evidence.append(
                 f"That proves nothing, since the target has version {versions[0]}. Give the target a control of the "

@@ -109,6 +109,14 @@ def test_onnx_and_hdf5_cross_the_byte_order(tmp_path, producer, consumer):
 
 
 @pytest.mark.matrix
+def test_each_shipped_case_still_shows_its_known_fault_where_it_was_found(tmp_path):
+    cases = sorted(manifest.parent for manifest in (REPO / "cases/regressions").glob("*/case.json"))
+    ran = archdiff(tmp_path, "replay", *cases, "--report-dir", "archdiff-report")
+    assert ran.status == 0, ran.output
+    assert {case.name[-8:] for case in cases} == {finding["id"] for finding in ran.findings}
+
+
+@pytest.mark.matrix
 def test_a_cpu_model_is_blamed(tmp_path):
     ran = archdiff(tmp_path, "check", CASES / "arch_u8s8_matmul_extremes", "--arch", "x86_64:Haswell", "--no-known")
     assert [(each["arch"], each["cause"]) for each in ran.findings] == [("x86_64:Haswell", "cpu-model")]
