@@ -32,8 +32,8 @@ class Measured:
     """Of the largest of archdiff's own process and its children."""
 
 
-def measure(arguments: Sequence[object], cores: int = 0) -> Measured:
-    allowed = sorted(os.sched_getaffinity(0))[: cores or None]
+def measure(arguments: Sequence[object], cores: Sequence[int] = ()) -> Measured:
+    allowed = cores or os.sched_getaffinity(0)
     with tempfile.TemporaryDirectory() as folder:
         process = subprocess.Popen(
             [sys.executable, "-m", "archdiff", "run", "--engine", "qemu", "--report-dir", folder, *map(str, arguments)],
@@ -58,13 +58,18 @@ def growth(models: int) -> None:
 
 
 def cores(models: int) -> None:
-    """On families that meet few faults, since every job studies the faults that it meets for itself."""
-    arguments = ["--arch", "s390x", *ONNXRUNTIME, *NAMED, "--examples", models]
-    one, two = (measure([*arguments, "--jobs", count], count) for count in (1, 2))
-    print(
-        f"{models} models on s390x: {one.seconds:.1f} s on one core, {two.seconds:.1f} s with --jobs 2 on two "
-        f"({one.seconds / two.seconds:.2f} times the rate)"
-    )
+    """Virtual cores differ in speed, so each of the two has its turn alone, one before the pair and one after."""
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    for title, families in (("the named families", NAMED), ("all families", ())):
+        arguments = ["--arch", "s390x", *ONNXRUNTIME, *families, "--examples", models]
+        before, both, after = (
+            measure([*arguments, "--jobs", len(used)], used).seconds for used in ([first], [first, second], [second])
+        )
+        print(
+            f"{models} models of {title} on s390x: {before:.1f} s and {after:.1f} s on one core, {both:.1f} s with "
+            f"--jobs 2 on two ({(before + after) / 2 / both:.2f} times the rate)",
+            flush=True,
+        )
 
 
 def rates(seconds: int) -> None:

@@ -1,5 +1,6 @@
 """The main job on real s390x guests, as users run it."""
 
+import json
 import shutil
 import subprocess
 
@@ -12,6 +13,7 @@ from archdiff.harness.images import tree
 from archdiff.harness.targets import parse_target
 
 pytestmark = pytest.mark.guest
+SHIPPED = {path.parent: json.loads(path.read_text()) for path in REPO.glob("cases/regressions/*/case.json")}
 
 
 def test_a_fresh_clone_is_green(engine, tmp_path):
@@ -109,11 +111,12 @@ def test_onnx_and_hdf5_cross_the_byte_order(tmp_path, producer, consumer):
 
 
 @pytest.mark.matrix
-def test_each_shipped_case_still_shows_its_known_fault_where_it_was_found(tmp_path):
-    cases = sorted(manifest.parent for manifest in (REPO / "cases/regressions").glob("*/case.json"))
-    ran = archdiff(tmp_path, "replay", *cases, "--report-dir", "archdiff-report")
+@pytest.mark.parametrize("arch", sorted({case["arch"] for case in SHIPPED.values()}))
+def test_each_shipped_case_still_shows_its_known_fault_where_it_was_found(tmp_path, arch):
+    ids = {folder: case["finding"]["id"] for folder, case in SHIPPED.items() if case["arch"] == arch}
+    ran = archdiff(tmp_path, "check", *ids, "--arch", arch)
     assert ran.status == 0, ran.output
-    assert {case.name[-8:] for case in cases} == {finding["id"] for finding in ran.findings}
+    assert {finding["id"] for finding in ran.findings} == set(ids.values())
 
 
 @pytest.mark.matrix
