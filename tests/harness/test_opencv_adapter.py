@@ -7,6 +7,10 @@ from text_models import trial, warm_executor
 from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
+from archdiff.harness import runtimes
+from archdiff.harness.routes import FORMATS, Route
+from archdiff.harness.subjects import GraphSubject
+from archdiff.harness.targets import parse_target
 
 IMAGE = Input("x", np.linspace(-9, 200, 24, dtype=np.float32).reshape(1, 2, 3, 4))
 
@@ -52,3 +56,14 @@ def test_a_graphdef_that_is_wrong_in_both_layouts_fails(executor):
 def test_uint8_is_shifted_back(executor):
     scale, zero = Constant("s", np.array(1, np.float32)), Constant("z", np.array(10, np.uint8))
     assert verdict(executor, "onnx", Node("QuantizeLinear", ("x", "s", "z"), ("y",)), scale, zero) == "pass"
+
+
+@pytest.mark.guest
+def test_a_refusal_of_byte_swapped_axes_is_a_finding(open_run):
+    run = open_run(engine="qemu")
+    route = Route(runtimes.runtime("opencv"), parse_target("s390x", run.settings), FORMATS["graphdef"])
+    run.start(route, "graphdef", required=True)
+    subject = GraphSubject("mean", Model.of(Graph((IMAGE,), (), (Node("GlobalAveragePool", ("x",), ("y",)),), ("y",))))
+    refused = run.executor.run(route, subject.artifact(route.format))
+    finding = run.settle(subject, "test", refused).finding
+    assert (refused.verdict, finding.verdict, finding.cause) == ("unsupported", "error", "byte-order")
