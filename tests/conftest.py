@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from archdiff.harness.engines import open_engine
 from archdiff.harness.errors import HarnessError
@@ -20,6 +21,15 @@ PLUGINS = Path(__file__).parent / "plugins"
 def pytest_ignore_collect(config):
     """`pytest --arch` is the main job, which the product's own tests are no part of."""
     return bool(config.getoption("archdiff_arch")) or None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests share warm guests, so `-n` keeps them together. The main job is shared out as usual."""
+    if config.getoption("archdiff_arch"):
+        return None
+    config.option.loadscopereorder = False  # the files with the fewest tests take longest, and must not come last
+    return LoadFileScheduling(config, log)
 
 
 @pytest.fixture(scope="session")
