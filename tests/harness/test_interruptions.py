@@ -22,9 +22,15 @@ def begun(folder, arch, *options):
 
     def journals():
         assert process.poll() is None, process.stdout.read()
-        return "".join(path.read_text() for path in folder.glob("archdiff-report/**/journal.jsonl"))
+        # Not with **, which would walk into case folders while they are moved into place.
+        paths = [*folder.glob("archdiff-report/journal.jsonl"), *folder.glob("archdiff-report/jobs/*/journal.jsonl")]
+        return b"".join(path.read_bytes() for path in paths)
 
-    eventually(lambda: '"result"' in journals())
+    try:
+        eventually(lambda: b'"result"' in journals())
+    except BaseException:
+        process.terminate()
+        raise
     return process
 
 

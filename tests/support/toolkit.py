@@ -1,5 +1,6 @@
 """Small models, and archdiff as a user runs it."""
 
+import contextlib
 import json
 import os
 import signal
@@ -90,9 +91,10 @@ def eventually(condition, seconds=600):
 
 def descendants(pid):
     found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, listing.read_text().split()):
-            found += [child, *descendants(child)]
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a worker may end meanwhile
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *descendants(child)]
     return found
 
 
