@@ -28,6 +28,11 @@ class Bounded:
     def shape(self) -> tuple[int, ...]:
         return self.value.shape
 
+    def rounded(self) -> np.ndarray:
+        """The value in its own dtype."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self.value).astype(self.dtype)
+
 
 Reading = tuple[Bounded, ...]
 """The expected outputs, in order, under one reading of the spec."""

@@ -33,9 +33,7 @@ class Edit:
 
 
 def real_value(model: Model, name: str) -> np.ndarray:
-    value = model.values[name]
-    with np.errstate(all="ignore"):
-        return np.asarray(value.value).astype(value.dtype)
+    return model.values[name].rounded()
 
 
 def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Graph:

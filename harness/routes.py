@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from archdiff.harness import runtimes
 from archdiff.harness.guest.adapter import Converter, Runtime
@@ -72,6 +72,9 @@ class Route:
     def label(self) -> str:
         place = f"{self.producer.name}-to-{self.target.name}" if self.producer else self.target.name
         return f"{self.format.name}-{self.runtime.name}-{place}{'' if self.optimize else '-unoptimized'}"
+
+    def on_control(self, settings: Settings) -> Route:
+        return replace(self, target=control_of(self.target, settings))
 
     def writing(self, source: str, settings: Settings) -> Step | None:
         """The step that makes this route's format from files in the format `source`, if one is needed."""

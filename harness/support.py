@@ -21,7 +21,6 @@ from archdiff.harness.errors import Unavailable
 from archdiff.harness.executor import Executor
 from archdiff.harness.routes import Route
 from archdiff.harness.subjects import GraphSubject
-from archdiff.harness.targets import control_of
 from archdiff.reports.codec import write_atomically
 
 VERSION = 2
@@ -59,7 +58,7 @@ def focus_for(executor: Executor, route: Route) -> Focus:
 def _fastest(executor: Executor, route: Route) -> Route:
     """A stock image has the same kernels as its control, which is not emulated."""
     if route.target.is_stock and not route.target.build.wheels:
-        control = replace(route, target=control_of(route.target, executor.settings))
+        control = route.on_control(executor.settings)
         with contextlib.suppress(Unavailable):
             if executor.start(control, route.format.written) == executor.start(route, route.format.written):
                 return control

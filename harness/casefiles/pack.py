@@ -78,8 +78,7 @@ def _tensors(artifact: Artifact) -> bytes:
 
 
 def _backend_test_data(artifact: Artifact) -> dict[str, bytes]:
-    with np.errstate(all="ignore"):
-        expected = [each.value.astype(each.dtype) for each in artifact.expected]
+    expected = [each.rounded() for each in artifact.expected]
     kinds = {"input": artifact.inputs.items(), "output": zip(artifact.outputs, expected, strict=False)}
     return {
         f"test_data_set_0/{kind}_{index}.pb": numpy_helper.from_array(data, name).SerializeToString()

@@ -108,7 +108,7 @@ class Checker:
             return Subject(name, artifact)
         model, stored = as_model(artifact), self._given.data and self._given.data.expected
         if model:
-            agreement = compare(model.readings, stored or [each.value.astype(each.dtype) for each in model.readings[0]])
+            agreement = compare(model.readings, stored or [each.rounded() for each in model.readings[0]])
             if agreement.verdict == "pass" or (agreement.verdict == "inconclusive" and len(model.readings) > 1):
                 return GraphSubject(name, model, written={"onnx": replace(artifact, readings=model.readings)})
         return OnnxSubject.trusting(name, artifact, [self._by_baseline, by_onnx_reference])

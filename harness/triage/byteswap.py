@@ -29,6 +29,14 @@ def plain_model(encoding: Encoding) -> Model:
     return Model.of(Graph((image,), (weights,), (Node("Conv", ("x", "w"), ("y",), {"kernel_shape": (1, 1)}),), ("y",)))
 
 
+def swapped_versions(trial: Trial) -> Iterator[tuple[Encoding, Artifact, str]]:
+    """The trial's file with each of its encodings swapped, if the runtime got that file as it is."""
+    if trial.artifact.format == trial.route.format.read_as and not trial.route.producer:
+        for encoding in ENCODINGS:
+            if swapped := with_swapped_tensors(trial.artifact, encoding):
+                yield encoding, *swapped
+
+
 def with_swapped_tensors(artifact: Artifact, encoding: Encoding) -> tuple[Artifact, str] | None:
     """The file as a reader that ignores byte order would want it on a big-endian machine, and one number in it."""
     files = {name: bytearray(data) for name, data in artifact.files.items()}
@@ -117,8 +125,7 @@ def in_wider_words(trial: Trial) -> str | None:
 
 
 def _right_values(expected: Bounded) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.asarray(expected.value).astype(expected.dtype).ravel()[:MAX_ELEMENTS]
+    return expected.rounded().ravel()[:MAX_ELEMENTS]
 
 
 def in_numbers(trial: Trial) -> str | None:

@@ -102,7 +102,7 @@ class Examiner:
     def _blames_target(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         """Returns False if the control fails too. If it does so in the same way, it becomes the bench."""
         route = trial.route
-        control = replace(route, target=control_of(route.target, self._executor.settings))
+        control = route.on_control(self._executor.settings)
         if control.target == route.target:
             found.evidence.append(f"It fails on {route.target.name}, which is this machine's own CPU.")
             return False
@@ -143,12 +143,7 @@ class Examiner:
         return True
 
     def _try_swapped_file(self, trial: Trial, control: Route, other: Trial, found: Diagnosis) -> None:
-        if trial.artifact.format != trial.route.format.read_as or trial.route.producer:
-            return
-        for encoding in byteswap.ENCODINGS:
-            if not (swapped := byteswap.with_swapped_tensors(trial.artifact, encoding)):
-                continue
-            artifact, example = swapped
+        for encoding, artifact, example in byteswap.swapped_versions(trial):
             mended = self._executor.run(trial.route, artifact)
             if mended.passed or mended.ends_like(other):
                 found.evidence.append(

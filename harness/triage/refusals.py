@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from archdiff.harness.executor import Executor, Trial
 from archdiff.harness.subjects import Subject
-from archdiff.harness.targets import control_of
 from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.causes import Examiner
 
@@ -18,7 +17,7 @@ class Refusals:
     def review(self, subject: Subject, trial: Trial) -> Trial:
         """The trial as an error if the refusal is false, and otherwise with what the control says about it."""
         route = trial.route
-        control = replace(route, target=control_of(route.target, self._executor.settings))
+        control = route.on_control(self._executor.settings)
         may_be_swapped = route.target.arch.byte_order == "big" and trial.outcome.stage != "convert"
         control_runs = may_be_swapped and (other := self._examiner.attempt(control, subject)) and other.passed
         if (control_runs and self._runs_swapped(trial)) or self._runs_unoptimized(subject, trial):
@@ -30,10 +29,7 @@ class Refusals:
 
     def _runs_swapped(self, trial: Trial) -> bool:
         """A byte-swapped parameter can look like one that the runtime lacks."""
-        if trial.artifact.format != trial.route.format.read_as or trial.route.producer:
-            return False
-        swapped = (byteswap.with_swapped_tensors(trial.artifact, encoding) for encoding in byteswap.ENCODINGS)
-        return any(self._executor.run(trial.route, each[0]).passed for each in swapped if each)
+        return any(self._executor.run(trial.route, each).passed for _, each, _ in byteswap.swapped_versions(trial))
 
     def _runs_unoptimized(self, subject: Subject, trial: Trial) -> bool:
         """An optimizer can make a node that has no kernel."""
@@ -42,7 +38,7 @@ class Refusals:
         plain = replace(trial.route, optimize=False)
         if plain.target.is_stock and plain.target.is_emulated and not plain.target.build.wheels:
             # Most refusals are honest, and the control says so without holding up the emulator.
-            control = replace(plain, target=control_of(plain.target, self._executor.settings))
+            control = plain.on_control(self._executor.settings)
             if (first := self._examiner.attempt(control, subject)) and first.verdict == "unsupported":
                 return False
         other = self._examiner.attempt(plain, subject)
