@@ -17,18 +17,18 @@ from archdiff.generators.artifact import Artifact
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness import runtimes
-from archdiff.harness.campaign import Budget, Campaign
+from archdiff.harness.config.settings import Settings, load_settings
+from archdiff.harness.config.targets import parse_target
 from archdiff.harness.engines.base import Launch
-from archdiff.harness.executor import Trial
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import Runtime
-from archdiff.harness.known import KnownFindings
-from archdiff.harness.ledger import Ledger
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.progress import Display
-from archdiff.harness.routes import FORMATS, Route
-from archdiff.harness.run import Run
-from archdiff.harness.settings import Settings, load_settings
-from archdiff.harness.subjects import GraphSubject, Subject
-from archdiff.harness.targets import parse_target
+from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.run import Run
+from archdiff.harness.triage.known import KnownFindings
 
 ONNX = FORMATS["onnx"]
 COLD_STARTS = 5
@@ -67,7 +67,7 @@ class WithoutTriage(Run):
 def started(
     settings: Settings, arch: str, runtime: type[Runtime], kind: type[Run] = Run
 ) -> Iterator[tuple[Run, Route]]:
-    run = kind(settings, Display(), KnownFindings.load(settings.known), Ledger())
+    run = kind.open(settings, Display(), KnownFindings.load(settings.known))
     route = Route(runtime, parse_target(arch, settings), ONNX)
     with contextlib.closing(run):
         run.start(route, "onnx", required=True)
@@ -83,7 +83,7 @@ def end_to_end(settings: Settings, arch: str, count: int, kind: type[Run]) -> tu
         campaign.go(each_model=subjects.append)
         seconds = time.monotonic() - began
         # The bare loop would not survive a crash, and has no place for a second file.
-        fatal = {row.case for row in run.ledger.report.results if row.verdict in ("crash", "timeout")}
+        fatal = {row.case for row in run.recorder.report.results if row.verdict in ("crash", "timeout")}
         artifacts = (subject.artifact(ONNX) for subject in subjects if subject.name not in fatal)
         return seconds / count, [artifact for artifact in artifacts if len(artifact.files) == 1]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
 
+from archdiff.reports.folder import clear_cases
 from archdiff.reports.matrix import cells_of, compared
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Gap, Report
@@ -27,10 +27,10 @@ def gather(matrix: Matrix, parts: Path, destination: Path) -> Report:
             delivered[job.name] = load(parts / job.name)
         except ReportError as error:
             reason = f"the job {job.name} left no report ({error})"
-            gaps += [Gap(job.entry.arch, runtime, reason, required=True) for runtime in job.entry.required]
+            gaps += [Gap(reason, True, arch=job.entry.arch, runtime=name) for name in job.entry.required]
     for entry in matrix.entries:
         gaps += _empty_cells(entry, [job for job in matrix.jobs if job.entry is entry], delivered)
-    shutil.rmtree(destination / "findings", ignore_errors=True)
+    clear_cases(destination / "findings")
     report = merge_folders([parts / name for name in delivered], destination)
     report.gaps += gaps
     write_reports(report, destination)
@@ -45,4 +45,5 @@ def _empty_cells(entry: Entry, jobs: list[Job], delivered: dict[str, Report]) ->
     }
     for runtime in entry.required:
         if reports and runtime not in ran:
-            yield Gap(entry.arch, runtime, f"no model passed or failed in the jobs {jobs[0].group}-*", required=True)
+            reason = f"no model passed or failed in the jobs {jobs[0].group}-*"
+            yield Gap(reason, True, arch=entry.arch, runtime=runtime)

@@ -6,7 +6,6 @@ import argparse
 import json
 import math
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -33,10 +32,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.plan:
         _print_plan(jobs, seconds, seed)
         return 0
+    from archdiff.reports import folder  # planning installs nothing
+    from archdiff.reports.codec import ReportError
+
+    try:
+        folder.claim(options.report_dir)
+    except ReportError as error:
+        parser.error(str(error))
     if options.merge:
         return _merge(matrix, options.report_dir)
     for job in jobs:  # before any of them starts, so that an earlier night can never stand in for one
-        shutil.rmtree(_folder(job, options.report_dir), ignore_errors=True)
+        folder.clear(_folder(job, options.report_dir))
     if options.job:
         status = _run(jobs[0], seconds, seed, options.report_dir)
         return 0 if status in (0, 1) else 3  # new findings are for the merge to judge
@@ -92,13 +98,14 @@ def _run(job: Job, seconds: int, seed: int, report_dir: Path) -> int:
 
 
 def _merge(matrix: Matrix, report_dir: Path) -> int:
+    from archdiff.reports.folder import clear_cases
     from archdiff.reports.status import exit_status
 
     from .gather import gather
 
     report = gather(matrix, report_dir / "parts", report_dir)
     cases = report_dir / "new-cases"
-    shutil.rmtree(cases, ignore_errors=True)
+    clear_cases(cases)
     has_new = any(not finding.known for finding in report.findings)
     if has_new and _archdiff("export", str(report_dir), f"--to={cases}", "--new"):
         return 3

@@ -56,3 +56,16 @@ class Artifact:
     def expected(self) -> Reading:
         """The first reading. It is empty if nothing is known of the outputs."""
         return self.readings[0] if self.readings else ()
+
+    @property
+    def main_file(self) -> bytes:
+        return next(iter(self.files.values()))
+
+    def with_main_file(self, data: bytes) -> dict[str, bytes]:
+        """The files, with other bytes in the first."""
+        return {**self.files, next(iter(self.files)): data}
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the files and the inputs."""
+        return sum(map(len, self.files.values())) + sum(data.nbytes for data in self.inputs.values())

@@ -17,8 +17,8 @@ from archdiff.generators.choices import Choices, Source, hypothesis_source
 from archdiff.generators.focus import DAMPING, NEWEST_OPSET, OLDEST_OPSET, Focus
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model, evaluate_node
-from archdiff.generators.ops.registry import lookup
-from archdiff.generators.ops.schemas import NAMES
+from archdiff.generators.registry import lookup
+from archdiff.generators.schemas import NAMES
 from archdiff.generators.values import STYLES, Shape, tensor_data
 
 Style = str | tuple[float, float] | None

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import time
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.database import InMemoryExampleDatabase
 
 from archdiff.generators.families import FAMILIES
@@ -45,30 +46,30 @@ class Draw:
         _drawer().run(self, drawn.append)
         return drawn[0] if drawn else None
 
-    def shrink(self, still_fails: Callable[[Model], bool], seconds: float) -> Model | None:
-        """The simplest model that Hypothesis finds in that time for which `still_fails` holds."""
-        deadline = time.monotonic() + seconds
+    def shrink(self, still_fails: Callable[[Model], bool], tries: int) -> Model | None:
+        """The simplest model that Hypothesis finds in that many tries for which `still_fails` holds."""
+        remaining = iter(range(tries))
         failing: list[Model] = []
         interruption: list[BaseException] = []
 
         def check(model: Model) -> None:
+            if next(remaining, None) is None:
+                raise _Stop
             try:
-                fails = time.monotonic() < deadline and still_fails(model)
+                fails = still_fails(model)
             except Exception as error:  # Hypothesis would take it for the failure that it is shrinking
                 interruption.append(error)
                 raise _Stop from None
             if fails:
                 failing.append(model)
                 raise _StillFails
-            if time.monotonic() >= deadline:
-                raise _Stop
 
         phases = [hypothesis.Phase.reuse, hypothesis.Phase.shrink]
         test = _Test(hypothesis.settings(SETTINGS, database=InMemoryExampleDatabase(), phases=phases))
         with contextlib.suppress(_StillFails):
             test.run(self, check)
         if failing:
-            with contextlib.suppress(_StillFails, _Stop, hypothesis.errors.Flaky):
+            with _own_storage(), contextlib.suppress(_StillFails, _Stop, hypothesis.errors.Flaky):
                 test.function()
         if interruption:
             raise interruption[0]
@@ -97,8 +98,24 @@ class _Test:
 
     def run(self, draw: Draw, consume: Callable[[Model], None]) -> None:
         self._strategy, self._consume = FAMILIES[draw.family](draw.focus), consume
-        with contextlib.suppress(_Stop):
+        with _own_storage(), contextlib.suppress(_Stop):
             self._fuzz(hashlib.shake_128(draw.seed.encode()).digest(ENTROPY_BYTES))
+
+
+@contextlib.contextmanager
+def _own_storage() -> Iterator[None]:
+    """Hypothesis would keep its caches in the working folder. The user's own tests still get theirs."""
+    usual = storage_directory(intent_to_write=False)
+    set_hypothesis_home_dir(_scratch().name)
+    try:
+        yield
+    finally:
+        set_hypothesis_home_dir(getattr(usual, "path", usual))  # type: ignore[arg-type]
+
+
+@lru_cache(1)
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="archdiff-")
 
 
 @lru_cache(1)

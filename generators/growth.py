@@ -12,8 +12,8 @@ from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.focus import DAMPING, Focus
 from archdiff.generators.graph import InvalidGraph
-from archdiff.generators.ops.registry import Op, all_ops, is_onnx, lookup
 from archdiff.generators.ops.reshaping import factors
+from archdiff.generators.registry import Op, all_ops, is_onnx, lookup
 
 _SIMPLEST = ("Relu", "Add", "Identity")
 _RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)

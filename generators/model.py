@@ -8,11 +8,11 @@ from itertools import combinations
 
 import numpy as np
 
+from archdiff.generators import schemas
 from archdiff.generators.artifact import Bounded, Reading
 from archdiff.generators.bounds import error_of, exact, require
 from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
-from archdiff.generators.ops import schemas
-from archdiff.generators.ops.registry import Call, is_onnx, lookup
+from archdiff.generators.registry import Call, is_onnx, lookup
 
 
 @dataclass(frozen=True, eq=False, repr=False)

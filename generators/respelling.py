@@ -9,8 +9,8 @@ import numpy as np
 
 from archdiff.generators.graph import Graph, Node
 from archdiff.generators.model import Model
-from archdiff.generators.ops.registry import Call
 from archdiff.generators.ops.windows import sweeps
+from archdiff.generators.registry import Call
 
 AXES_INPUT = {"Squeeze": 1, "Unsqueeze": 1, "CumSum": 1, "Slice": 3, "Pad": 3}
 """Where ops take their axes as a tensor. Every reduction takes them second."""

@@ -12,6 +12,7 @@ from onnx import helper
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.generators.respelling import respellings, with_node
+from archdiff.generators.wiring import Wires, Wiring
 
 FLOAT32, INT32 = np.dtype("float32"), np.dtype("int32")
 # Their values say nothing about which code runs, so they would tell two sightings of one fault apart.
@@ -37,28 +38,43 @@ def real_value(model: Model, name: str) -> np.ndarray:
 
 
 def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Graph:
-    """The nodes at those positions, fed with the values that the others computed.
-
-    What a removed node consumed becomes an output only if `keep_uses`, since an output stops a fusion.
-    """
+    """The nodes at those positions, fed with the values that the others computed."""
     graph = model.graph
+    # An optimizer may quantize float weights among quantized ops by design, so those must not appear by a cut.
+    wires = [Wires(node.inputs, node.outputs, folds=node.op != "DequantizeLinear") for node in graph.nodes]
+    cut = Wiring(wires, [constant.name for constant in graph.constants], graph.outputs).cut(kept, keep_uses)
+    inputs = graph.inputs + tuple(Input(name, real_value(model, name)) for name in cut.fed)
+    constants = graph.constants + tuple(Constant(name, real_value(model, name)) for name in cut.frozen)
     nodes = tuple(graph.nodes[index] for index in sorted(kept))
-    made = [name for node in nodes for name in node.outputs if name]
-    used = dict.fromkeys(name for node in nodes for name in node.inputs if name)
-    wanted = {*graph.outputs}
-    fixed = {constant.name for constant in graph.constants}
-    for index, node in enumerate(graph.nodes):
-        # An optimizer may quantize float weights among quantized ops by design, so those must not appear by a cut.
-        if node.op != "DequantizeLinear" and all(name in fixed for name in node.inputs if name):
-            fixed.update(node.outputs)
-        if keep_uses and index not in kept:
-            wanted.update(node.inputs)
-    leaves = {each.name for each in _leaves(graph)}
-    cut = [name for name in used if name not in made and name not in leaves]
-    inputs = graph.inputs + tuple(Input(name, real_value(model, name)) for name in cut if name not in fixed)
-    constants = graph.constants + tuple(Constant(name, real_value(model, name)) for name in cut if name in fixed)
-    outputs = tuple(name for name in made if name in wanted or name not in used)
-    return _pruned(Graph(inputs, constants, nodes, outputs, graph.opset))
+    return _pruned(Graph(inputs, constants, nodes, tuple(cut.outputs), graph.opset))
+
+
+def complexity(graph: Graph) -> tuple[int, ...]:
+    """Orders graphs, the plainest first. An edit counts only if it lowers this, so that reducing must end."""
+    nodes, leaves = graph.nodes, _leaves(graph)
+    dtypes = [each.data.dtype for each in leaves]
+    numbers = [value for node in nodes for name, value in node.attrs.items() if name in ("axis", "axes")]
+    numbers += [each.data for each in graph.constants if each.data.dtype.kind == "i"]
+    return (
+        len(nodes),
+        not _only_reads_a_constant(graph),
+        sum(node.op != "Abs" for node in nodes),
+        sum(kind.index(node.op) for node in nodes for kind in (REDUCTIONS, ARITHMETIC) if node.op in kind),
+        len(graph.outputs) + sum(len(node.outputs) for node in nodes),
+        sum(len(node.inputs) for node in nodes),
+        sum("auto_pad" in node.attrs for node in nodes),
+        sum(len(node.attrs) for node in nodes),
+        sum({"raw": 0, "typed": 1}.get(each.encoding, 2) for each in graph.constants),
+        sum(each.dynamic_batch for each in graph.inputs),
+        sum((dtype != FLOAT32) + (dtype not in (FLOAT32, INT32)) for dtype in dtypes),
+        sum(each.data.size == 0 for each in leaves),
+        sum(each.data.ndim == 0 for each in graph.inputs),
+        sum(bool((np.asarray(each) < 0).any()) for each in numbers),
+    )
+
+
+def _only_reads_a_constant(graph: Graph) -> bool:
+    return [node.op for node in graph.nodes] == ["Add"] and not any(each.data.any() for each in graph.inputs)
 
 
 def edits(model: Model) -> Iterator[Edit]:
@@ -138,7 +154,7 @@ def _with_axes_as_input(graph: Graph) -> Graph:
 def _lone_constants(model: Model) -> Iterator[Edit]:
     """A fault in reading a constant needs no particular op, so all its sightings should end as the same model."""
     graph = model.graph
-    if len(graph.nodes) == 1 and graph.nodes[0].op == "Add" and not any(each.data.any() for each in graph.inputs):
+    if _only_reads_a_constant(graph):
         return
     for constant in graph.constants:
         if constant.encoding != "raw":

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from archdiff.generators import schemas
 from archdiff.generators.focus import NEWEST_OPSET, Focus
 from archdiff.generators.graph import Node
 from archdiff.generators.growth import drawable_ops, usable_dtypes
 from archdiff.generators.model import Model
-from archdiff.generators.ops import schemas
-from archdiff.generators.ops.registry import Op, all_ops
+from archdiff.generators.registry import Op, all_ops
 
 _CANDIDATES = 8
 _MAX_DAMPED = 64

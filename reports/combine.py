@@ -22,8 +22,8 @@ def merge(reports: Iterable[Report]) -> Report:
     return Report(
         summary=_summary([part.summary for part in parts]),
         results=[result for part in parts for result in part.results],
-        findings=[_finding(same) for same in sightings.values()],
-        cells=_cells(cell for part in parts for cell in cells_of(part)),
+        findings=[joined(same) for same in sightings.values()],
+        cells=joined_cells(cell for part in parts for cell in cells_of(part)),
         gaps=_gaps(gap for part in parts for gap in part.gaps),
         no_longer_seen=list(unseen.values()),
         coverage={kind: _summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
@@ -36,7 +36,8 @@ def preference(finding: Finding) -> tuple[bool, int, int, int]:
     return finding.known, len(finding.ops), len(finding.model), sum(entry.total for entry in finding.differences)
 
 
-def _finding(same: Sequence[Finding]) -> Finding:
+def joined(same: Sequence[Finding]) -> Finding:
+    """The one rule for findings with one id, within a run and between reports."""
     archs = dict.fromkeys(arch for finding in same for arch in (*finding.archs, finding.arch))
     return replace(min(same, key=preference), count=sum(finding.count for finding in same), archs=sorted(archs))
 
@@ -49,17 +50,17 @@ def _summary(parts: Sequence[Summary]) -> Summary:
         seeds=list(dict.fromkeys(seed for part in parts for seed in part.seeds)),
         complete=all(part.complete for part in parts),
         error="; ".join(dict.fromkeys(part.error for part in parts if part.error)),
+        parts=list({run.id: run for part in parts for run in part.parts}.values()),
     )
 
 
-def _cells(cells: Iterable[Cell]) -> list[Cell]:
-    groups: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
+def joined_cells(cells: Iterable[Cell]) -> list[Cell]:
+    groups: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
-        groups[cell.arch, cell.runtime, cell.format, cell.family, cell.producer].append(cell)
+        groups[cell.key].append(cell)
     return [
         replace(
             same[0],
-            version=", ".join(sorted({version for cell in same for version in cell.version.split(", ")} - {""})),
             verdicts=_summed(cell.verdicts for cell in same),
             findings=_summed(cell.findings for cell in same),
             seconds=sum(cell.seconds for cell in same),

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
+from archdiff.reports.folder import CHECKPOINT, JOURNAL, RESULTS, claim, job_folders
 from archdiff.reports.matrix import cells_of
 from archdiff.reports.results import Cell, Finding, Gap, Report, Result
 
 VERSION = 1
-JOURNAL = "journal.jsonl"
-CHECKPOINT = "checkpoint.json"
-RESULTS = "results.json"
 
 _KINDS: dict[str, type] = {"result": Result, "finding": Finding, "gap": Gap}
 
@@ -28,6 +26,7 @@ class Journal:
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
+        claim(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._run = uuid.uuid4().hex
         self._lock = threading.Lock()
@@ -77,7 +76,7 @@ class Journal:
 def fingerprints(folder: Path) -> dict[str, str]:
     """Hashes of the folder's journal and of its jobs' files. They tell which is newer; times get lost in a copy."""
     found = {}
-    for path in [folder / JOURNAL, *folder.glob(f"jobs/*/{JOURNAL}"), *folder.glob(f"jobs/*/{RESULTS}")]:
+    for path in [folder / JOURNAL, *(job / name for job in job_folders(folder) for name in (JOURNAL, RESULTS))]:
         if path.is_file():
             with path.open("rb") as file:
                 found[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()

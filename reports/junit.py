@@ -44,8 +44,8 @@ def _add_cells(suite: Element, report: Report) -> None:
     for cell in cells_of(report):
         counts = counts_of(cell, known)
         tally = ", ".join(f"{counts[name]} {name}" for name in COUNTS if counts[name])
-        place = place_name(cell.arch, cell.producer)
-        case = _case(suite, f"{cell.runtime}.{place}", f"{cell.family}[{cell.format}]", cell.seconds)
+        place, how = place_name(cell.arch, cell.producer), "-".join([cell.format, *cell.tuning_words])
+        case = _case(suite, f"{cell.runtime}.{place}", f"{cell.family}[{how}]", cell.seconds)
         if counts["fail"] or counts["known"]:
             _outcome(case, "skipped", "findings", f"{tally}; see findings {', '.join(cell.findings)}")
         elif not counts["pass"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from archdiff.reports.results import FAILURES, Cell, Gap, Report
+from archdiff.reports.results import FAILURES, Cell, Gap, Report, Result
 
 COUNTS = ("pass", "fail", "known", "unsupported", "inconclusive")
 
@@ -83,24 +83,26 @@ def counts_of(cell: Cell, known: set[str]) -> Counter[str]:
 def cells_of(report: Report) -> list[Cell]:
     """The report's cells, raised to cover the rows of `results` that they have not counted yet."""
     cells = [replace(cell, verdicts=dict(cell.verdicts), findings=dict(cell.findings)) for cell in report.cells]
-    verdicts: dict[tuple[str, str, str, str, str], Counter[str]] = defaultdict(Counter)
-    findings: dict[tuple[str, str, str, str, str], Counter[str]] = defaultdict(Counter)
-    for result in report.results:
-        key = (result.arch, result.runtime, result.format, result.family or "cases", result.producer)
-        verdicts[key][result.verdict] += 1
-        if result.finding:
-            findings[key][result.finding] += 1
-    by_key = {}
+    tallied: dict[object, list[Cell]] = defaultdict(list)
+    rows: dict[object, list[Result]] = defaultdict(list)
     for cell in cells:
-        key = (cell.arch, cell.runtime, cell.format, cell.family or "cases", cell.producer)
-        by_key[key] = cell
-        verdicts[key].subtract(cell.verdicts)
-        findings[key].subtract(cell.findings)
-    for key, uncounted in verdicts.items():
-        if key not in by_key:
-            by_key[key] = Cell(*key)
-            cells.append(by_key[key])
-        for tally, extra in ((by_key[key].verdicts, +uncounted), (by_key[key].findings, +findings[key])):
-            for name, count in extra.items():
-                tally[name] = tally.get(name, 0) + count
+        tallied[_group(cell)].append(cell)
+    for result in report.results:
+        rows[_group(result)].append(result)
+    for group, results in rows.items():
+        if group not in tallied:
+            cells.append(Cell(results[0].family or "cases", **results[0].place))
+        same = tallied[group] or cells[-1:]
+        _raise([cell.verdicts for cell in same], Counter(result.verdict for result in results))
+        _raise([cell.findings for cell in same], Counter(result.finding for result in results if result.finding))
     return cells
+
+
+def _group(row: Cell | Result) -> tuple[str, ...]:
+    """Only the keys that both kinds of row have had in every release."""
+    return row.arch, row.runtime, row.format, row.family or "cases", row.producer
+
+
+def _raise(tallies: list[dict[str, int]], least: Counter[str]) -> None:
+    for name, count in (least - sum(map(Counter, tallies), Counter[str]())).items():
+        tallies[0][name] = tallies[0].get(name, 0) + count

@@ -2,56 +2,85 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 SCHEMA = 1
 
 Verdict = Literal["pass", "mismatch", "crash", "timeout", "error", "unsupported", "inconclusive"]
 Cause = Literal["byte-order", "architecture", "cpu-model", "optimizer", "converter", "runtime", "unknown"]
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
+FindingId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")]
+"""It names a folder, so it must not be able to name any other."""
+Seconds = Annotated[float, Meta(ge=0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """How a runtime is set up. A field here reaches routes, requests, cases, test ids and every report."""
+
+    optimized: bool = True
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        values = ((axis, getattr(self, axis.name)) for axis in fields(Tuning))
+        return {axis.name: value for axis, value in values if value != axis.default}
+
+    @property
+    def tuning_words(self) -> list[str]:
+        return [f"un{name}" if value is False else f"{name}={value}" for name, value in self.tuning.items()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place(Tuning):
+    """Where something ran, by name. Every row of a report starts with these keys."""
+
+    arch: str
+    runtime: str
+    version: str = ""
+    format: str = ""
+    producer: str = "native"
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The keywords that put another row in the same place."""
+        return {axis.name: getattr(self, axis.name) for axis in fields(Place)}
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Place):
     """One model in one cell. Generated models that passed are only counted, in their `Cell`."""
 
     case: str
-    arch: str
-    runtime: str
-    format: str
     verdict: Verdict
     finding: str | None = None
-    producer: str = "native"
     family: str = ""
-    optimized: bool = True
     detail: str = ""
 
 
-@dataclass
-class Cell:
-    """The tally of one family, format, runtime and architecture. Given cases have the family "cases"."""
+@dataclass(frozen=True)
+class Cell(Place):
+    """The tally of one family in one place. Given cases have the family "cases"."""
 
-    arch: str
-    runtime: str
-    format: str
     family: str
-    producer: str = "native"
-    version: str = ""
     verdicts: dict[str, int] = field(default_factory=dict)
     findings: dict[str, int] = field(default_factory=dict)
     """How many of the failures each finding explains, by id."""
-    seconds: float = 0.0
+    seconds: Seconds = 0.0
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.family, *self.place.values()
 
 
 @dataclass(frozen=True)
-class Gap:
+class Gap(Place):
     """Something that was asked for and could not run. A `required` gap fails the run with exit status 3."""
 
-    arch: str
-    runtime: str
     reason: str
-    format: str = ""
     required: bool = False
 
 
@@ -82,13 +111,11 @@ class Difference:
     """The tensor as rows of at most 64 by 64 marks: "." right, "x" wrong, "?" left out."""
 
 
-@dataclass
-class Finding:
-    """One fault. `arch`, `format` and the evidence are those of the model that was kept for it."""
+@dataclass(frozen=True)
+class Finding(Place):
+    """One fault. The place and the evidence are those of the model that was kept for it."""
 
-    id: str
-    arch: str
-    runtime: str
+    id: FindingId
     verdict: Verdict
     cause: Cause
     ops: list[str]
@@ -98,9 +125,6 @@ class Finding:
     """The known-findings entry's reason."""
     archs: list[str] = field(default_factory=list)
     """Every architecture that showed it."""
-    format: str = ""
-    producer: str = "native"
-    version: str = ""
     stage: str = ""
     """convert, load or run."""
     symptom: str = ""
@@ -133,15 +157,31 @@ class Unseen:
     reason: str
 
 
+@dataclass(frozen=True)
+class Part:
+    """One run whose results are in a report. A merge counts each once, and checks that no shard is missing."""
+
+    id: str
+    campaign: str = ""
+    """What its shards have in common: the seed and the options that choose the work."""
+    shard: int = 1
+    shards: int = 1
+    compared: bool = True
+    """Whether any model passed or failed."""
+
+
 @dataclass
 class Summary:
     models: int = 0
     executions: int = 0
-    seconds: float = 0.0
+    seconds: Seconds = 0.0
     seeds: list[int] = field(default_factory=list)
     complete: bool = True
     """False if the run was interrupted or stopped by an error."""
     error: str = ""
+    parts: list[Part] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+    """For a merged report, the work that its parts did not do."""
 
 
 @dataclass

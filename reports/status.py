@@ -27,6 +27,8 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3, f"The run is incomplete{so_far}"
     if missing:
         return 3, f"The run lacks results for {one_line(', '.join(missing), 300)}{so_far}"
+    if lacking := report.summary.lacking:
+        return 3, f"The merge is incomplete: {one_line('; '.join(lacking), 600)}{so_far}"
     if new:
         return 1, f"{counted(new, 'new finding')}."
     if not any(map(compared, cells_of(report))):

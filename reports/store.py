@@ -5,17 +5,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from archdiff.reports.codec import (
-    ReportError,
-    check_version,
-    checked_id,
-    from_json,
-    parse,
-    to_json,
-    write_atomically,
-)
+from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
 from archdiff.reports.combine import merge, preference
-from archdiff.reports.journal import JOURNAL, RESULTS, Journal, fingerprints, recover, superseded
+from archdiff.reports.folder import JOURNAL, RESULTS, claim
+from archdiff.reports.journal import Journal, fingerprints, recover, superseded
 from archdiff.reports.results import SCHEMA, Report
 
 __all__ = ["Journal", "ReportError", "case_folders", "from_json", "load", "load_parts", "save", "to_json"]
@@ -24,6 +17,7 @@ __all__ = ["Journal", "ReportError", "case_folders", "from_json", "load", "load_
 def save(report: Report, folder: Path | str) -> Path:
     """Writes results.json, which from now on stands for the journal and the jobs that are in the folder."""
     folder = Path(folder)
+    claim(folder)
     folder.mkdir(parents=True, exist_ok=True)
     document = {"schema": SCHEMA, **to_json(report)}
     if older := fingerprints(folder):
@@ -57,7 +51,7 @@ def case_folders(parts: list[tuple[Path, Report]]) -> dict[str, Path]:
     sightings = [(finding, folder) for folder, report in parts for finding in report.findings]
     found: dict[str, Path] = {}
     for finding, folder in sorted(sightings, key=lambda sighting: preference(sighting[0])):
-        case = folder / "findings" / checked_id(finding.id)
+        case = folder / "findings" / finding.id
         if case.is_dir():
             found.setdefault(finding.id, case)
     return found

@@ -72,6 +72,7 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Runtime", f"{finding.runtime} {finding.version}"),
         ("Architecture", archs_of(finding)),
         ("Format", finding.format + written),
+        ("Set up", ", ".join(finding.tuning_words)),
         ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
         ("Signal", finding.signal),
         ("Cause", f"{finding.cause} ({CAUSES[finding.cause]})"),

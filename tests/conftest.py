@@ -6,13 +6,12 @@ from pathlib import Path
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
+from archdiff.harness.config.settings import load_settings
 from archdiff.harness.engines import open_engine
 from archdiff.harness.errors import HarnessError
-from archdiff.harness.known import KnownFindings
-from archdiff.harness.ledger import Ledger
 from archdiff.harness.progress import Display
-from archdiff.harness.run import Run
-from archdiff.harness.settings import load_settings
+from archdiff.harness.running.run import Run
+from archdiff.harness.triage.known import KnownFindings
 
 # Not from toolkit: the main job loads this file even where pytest has missed pyproject.toml and its pythonpath.
 PLUGINS = Path(__file__).parent / "plugins"
@@ -62,7 +61,7 @@ def open_run():
     runs = []
 
     def opened(**settings):
-        runs.append(Run(replace(load_settings(), **settings), Display(), KnownFindings(), Ledger()))
+        runs.append(Run.open(replace(load_settings(), **settings), Display(), KnownFindings()))
         return runs[-1]
 
     yield opened

@@ -25,3 +25,7 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "random": random_models,
     "fusion": fusion_models,
 }
+OPEN_FAMILIES = {"random": 7, "fusion": 5}
+"""Those that use any op, and how many turns each gets for one turn of a named family."""
+ONLY_DIALECT = {"fusion": "onnx"}
+"""Fusion's patterns are those of ONNX optimizers."""

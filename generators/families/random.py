@@ -9,7 +9,7 @@ from archdiff.generators.focus import Focus
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.growth import draw_op, extend, grow, usable_dtypes
 from archdiff.generators.model import Model
-from archdiff.generators.ops.registry import lookup
+from archdiff.generators.registry import lookup
 from archdiff.generators.steering import attribute_keys
 
 _MAX_STEPS = 7

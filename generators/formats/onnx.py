@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from archdiff.generators import schemas
 from archdiff.generators.artifact import Artifact, Bounded, Inexpressible
 from archdiff.generators.graph import Constant, Encoding, Node
 from archdiff.generators.model import Model
-from archdiff.generators.ops import schemas
-from archdiff.generators.ops.registry import is_onnx, lookup
+from archdiff.generators.registry import is_onnx, lookup
 
 MODEL_FILE = "model.onnx"
 DATA_FILE = "model.data"

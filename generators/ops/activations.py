@@ -13,8 +13,8 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, error_of, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.arithmetic import extreme
-from archdiff.generators.ops.registry import Call, Draw, op
-from archdiff.generators.ops.schemas import FLOATS
+from archdiff.generators.registry import Call, Draw, op
+from archdiff.generators.schemas import FLOATS
 
 APPROXIMATION = 32
 """How many working units a polynomial or rational approximation may be off: 2e-6 in float32."""

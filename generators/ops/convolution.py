@@ -12,8 +12,8 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, op
 from archdiff.generators.ops.windows import draw_window, sweeps, windows
+from archdiff.generators.registry import Call, op
 from archdiff.generators.values import Shape
 
 _WINOGRAD = 32

@@ -11,7 +11,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.arithmetic import extreme
-from archdiff.generators.ops.registry import Call, normal_axes, op
+from archdiff.generators.registry import Call, normal_axes, op
 
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
 

@@ -12,7 +12,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.graph import Constant, Node
-from archdiff.generators.ops.registry import Call, lookup, op
+from archdiff.generators.registry import Call, lookup, op
 
 _ALIGNED_CORNERS = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
 _LOOP_STEPS = ("Add", "Max", "Mul", "Sub", "Min")

@@ -10,7 +10,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.registry import Call, op
 from archdiff.generators.values import Shape
 
 _COLUMNS = (2, 3, 1, 4, 5, 8, 17, 33)

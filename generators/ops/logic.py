@@ -10,8 +10,8 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import doubted, error_of, is_float, joint_error, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.arithmetic import partner
-from archdiff.generators.ops.registry import Call, op
-from archdiff.generators.ops.schemas import DTYPES, INTEGERS, NAMES
+from archdiff.generators.registry import Call, op
+from archdiff.generators.schemas import DTYPES, INTEGERS, NAMES
 
 
 def draw_cast(b: Builder, op: str, x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.reductions import softmax
-from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.registry import Call, op
 
 
 def draw_loss(b: Builder, op: str, x: Tensor) -> Tensor:

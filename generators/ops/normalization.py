@@ -11,7 +11,7 @@ from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.activations import approximated
 from archdiff.generators.ops.padding import surround
 from archdiff.generators.ops.reductions import Axes, norm
-from archdiff.generators.ops.registry import Call, normal_axes, op
+from archdiff.generators.registry import Call, normal_axes, op
 
 EPSILONS = (1e-3, 1e-2, 1e-5, 0.5)
 

@@ -11,7 +11,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, normal_axes, op
+from archdiff.generators.registry import Call, normal_axes, op
 
 
 def draw_pad(b: Builder, op: str, x: Tensor) -> Tensor:

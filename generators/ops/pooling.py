@@ -11,8 +11,8 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.reductions import norm, peak, position_of_peak
-from archdiff.generators.ops.registry import Call, op
 from archdiff.generators.ops.windows import Sweep, draw_window, sweeps, windows
+from archdiff.generators.registry import Call, op
 
 _DILATIONS_SINCE = {"MaxPool": 10, "AveragePool": 19, "LpPool": 18}
 

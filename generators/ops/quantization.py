@@ -15,7 +15,7 @@ from archdiff.generators.ops.convolution import convolved, draw_filter, with_bia
 from archdiff.generators.ops.linear import right_factor
 from archdiff.generators.ops.logic import converted
 from archdiff.generators.ops.reductions import peak
-from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.registry import Call, op
 from archdiff.generators.values import Shape
 
 BYTES = ("uint8", "int8")

@@ -13,7 +13,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, plus, require, times
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.activations import hyperbolic_tangent, logistic
-from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.registry import Call, op
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 State = tuple[Bounded, ...]

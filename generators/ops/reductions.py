@@ -11,8 +11,8 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, error_of, is_float, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.activations import approximated, exponential, logarithm, without_exp_overflow
-from archdiff.generators.ops.registry import Call, normal_axes, op
-from archdiff.generators.ops.schemas import FLOATS
+from archdiff.generators.registry import Call, normal_axes, op
+from archdiff.generators.schemas import FLOATS
 
 Axes = tuple[int, ...]
 

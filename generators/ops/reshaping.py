@@ -10,7 +10,7 @@ import numpy as np
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, normal_axes, op
+from archdiff.generators.registry import Call, normal_axes, op
 
 
 @op("Identity", specials="all")

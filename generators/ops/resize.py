@@ -13,7 +13,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, normal_axes, op
+from archdiff.generators.registry import Call, normal_axes, op
 
 _RULES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"

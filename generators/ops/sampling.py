@@ -10,7 +10,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, require
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.registry import Call, op
+from archdiff.generators.registry import Call, op
 
 
 def draw_grid_sample(b: Builder, op: str, x: Tensor) -> Tensor:

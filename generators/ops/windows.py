@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder
 from archdiff.generators.ops.padding import surround
-from archdiff.generators.ops.registry import Call
+from archdiff.generators.registry import Call
 from archdiff.generators.values import Shape
 
 

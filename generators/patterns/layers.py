@@ -5,8 +5,8 @@ from __future__ import annotations
 from archdiff.generators.builder import Tensor
 from archdiff.generators.ops.convolution import draw_filter
 from archdiff.generators.ops.linear import right_factor
-from archdiff.generators.ops.schemas import FLOATS
 from archdiff.generators.patterns.sketch import Sketch, pattern
+from archdiff.generators.schemas import FLOATS
 
 IMAGES = (4, 4, 4, 4, 3, 5)
 MATRIX_DTYPES = (*FLOATS, "int32", "int64")

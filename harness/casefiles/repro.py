@@ -1,109 +1,100 @@
-"""Writes a case's repro.py, which needs only numpy and the runtime."""
+"""Writes a case's repro.py from the sources of the adapter and the comparison, so that it cannot differ from them."""
 
 from __future__ import annotations
 
+import ast
 import inspect
+import pprint
 import re
 import sys
+from functools import cache
 
-from archdiff.harness.executor import Trial
+from archdiff.generators import artifact
+from archdiff.harness import compare
+from archdiff.harness.casefiles import script
+from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest import adapter
 
-HEAD = '''"""Exits with 0 if the runtime gets the model in this folder right. Needs only numpy and the runtime."""
+HEAD = '''"""Exits with 0 if the runtime gets the model in this folder right. Needs only numpy and the runtime.
+
+How the runtime is called is in the class {tool}.
+"""
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
-
-import numpy as np
+CASE = {case}
 '''
+ACTIONS = {
+    "run": "return list(map(np.array, tool.run(tool.load(job), job)))",
+    "convert": "tool.convert(job)\n    return []",
+}
 THROUGH_ADAPTER = """
-
-def run(files, inputs, outputs, ranks, optimize):
-    import tempfile
-
+def perform(job):
     tool = {tool}()
     tool.start()
-    contents = {{name: Path(path).read_bytes() for name, path in zip({names!r}, files)}}
-    with tempfile.TemporaryDirectory() as scratch:
-        job = Job({format!r}, contents, inputs, outputs, ranks, optimize, Path(scratch, "job"), {options!r}, DTYPES)
-        {action}
+    {action}
+"""
+THROUGH_SNIPPET = """{snippet}
+DTYPES = CASE["job"]["output_dtypes"]
+
+
+def perform(job):
+    job.path()
+    return run([str(job.scratch / name) for name in job.files], job.inputs, job.outputs, job.output_ranks, job.optimize)
 """
 MAIN = """
 
-FILES = {files!r}
-INPUTS = {inputs!r}
-OUTPUTS = {outputs!r}
-DTYPES = {dtypes!r}
-RANKS = {ranks!r}
-READINGS = {readings}  # more than one where the spec can be read in several ways
-OPTIMIZE = {optimize}
-
-
-def complaints(results, tensors, reading):
-    if len(results) != len(DTYPES):
-        yield f"expected {{len(DTYPES)}} outputs, got {{len(results)}}"
-    for index, (name, dtype, actual) in enumerate(zip(OUTPUTS, DTYPES, map(np.asarray, results))):
-        expected = tensors[f"expected_{{reading}}_{{index}}"]
-        allowed = tensors.get(f"error_{{reading}}_{{index}}", 0)
-        if actual.shape != expected.shape or actual.dtype.name != dtype:
-            yield f"{{name}}: expected {{dtype}}{{list(expected.shape)}}, got {{actual.dtype}}{{list(actual.shape)}}"
-            continue
-        right = (actual == expected) | ((actual != actual) & (expected != expected))
-        if np.any(allowed):
-            with np.errstate(all="ignore"):
-                right = right | (np.abs(actual - expected * 1.0) <= allowed) | np.isinf(allowed)
-        if not np.all(right):
-            yield f"{{name}}: {{np.sum(~right)}} of {{right.size}} elements are wrong"
-            yield f"  expected {{expected[~right][:6]}}\\n  got      {{actual[~right][:6]}}"
-
-
-def main():
-    folder = Path(__file__).resolve().parent
-    with np.load(folder / "tensors.npz") as archive:
-        tensors = {{name: data.astype(data.dtype.newbyteorder("=")) for name, data in archive.items()}}
-    inputs = {{name: tensors[f"input_{{index}}"] for index, name in enumerate(INPUTS)}}
-    results = run([str(folder / name) for name in FILES], inputs, OUTPUTS, RANKS, OPTIMIZE)
-    verdicts = [list(complaints(results, tensors, reading)) for reading in range(READINGS)]
-    if verdicts and all(verdicts):
-        sys.exit("\\n".join(verdicts[0]))
-    print("The result is right.")
-
-
 if __name__ == "__main__":
-    main()
+    repeat(CASE, perform, Path(__file__).resolve().parent)
 """
-OWN_IMPORTS = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
+HOST_ONLY = ("needs", "prepared_by", "other_convention", "host_packages")
+OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
 
 
 def repro_text(trial: Trial, folder: str) -> str:
     """`folder` is where the case keeps the files of the trial's last request."""
-    request, artifact = trial.request, trial.artifact
-    readings = artifact.readings if request.type == "run" else ()
-    main = MAIN.format(
-        files=[folder + name for name in request.files],
-        inputs=list(artifact.inputs),
-        outputs=list(artifact.outputs),
-        dtypes=[each.dtype.name for reading in readings[:1] for each in reading],
-        ranks=list(request.output_ranks),
-        readings=len(readings),
-        optimize=request.optimize,
-    )
-    # A subclass behaves differently from the snippet that it inherits.
-    return HEAD + (vars(trial.tool).get("repro") or _whole_adapter(trial)) + main
+    request, tool = trial.request, trial.tool
+    job = {
+        "format": request.format,
+        "outputs": list(request.outputs),
+        "output_ranks": list(request.output_ranks),
+        "output_dtypes": list(request.output_dtypes),
+        "optimize": request.optimize,
+        "options": {key: value for key, value in request.options.items() if key != "host_tools"},
+    }
+    readings = len(trial.artifact.readings) if request.type == "run" else 0
+    case = {"folder": folder, "files": list(request.files), "inputs": list(request.inputs), "readings": readings}
+    head = HEAD.format(tool=tool.__name__, case=pprint.pformat(case | {"job": job}, width=110, sort_dicts=False))
+    return head + _program(tool, request.type) + MAIN  # type: ignore[arg-type]
 
 
-def _whole_adapter(trial: Trial) -> str:
-    request = trial.request
-    modules = dict.fromkeys([adapter.__name__, *(base.__module__ for base in reversed(trial.tool.__mro__[:-1]))])
-    sources = "\n".join(OWN_IMPORTS.sub("", inspect.getsource(sys.modules[name])) for name in modules)
-    return f"\n{sources}" + THROUGH_ADAPTER.format(
-        tool=trial.tool.__name__,
-        names=list(request.files),
-        format=request.format,
-        options={key: value for key, value in request.options.items() if key != "host_tools"},
-        action="tool.convert(job)"
-        if request.type == "convert"
-        else "return list(map(np.array, tool.run(tool.load(job), job)))",
-    )
+@cache
+def _program(tool: type[adapter.Tool], action: str) -> str:
+    modules = [artifact, compare, adapter, script]
+    if snippet := vars(tool).get("repro"):  # a subclass behaves differently from the snippet that it inherits
+        tail = THROUGH_SNIPPET.format(snippet=snippet)
+    else:
+        modules += [sys.modules[base.__module__] for base in reversed(tool.__mro__[:-1])]
+        tail = THROUGH_ADAPTER.format(tool=tool.__name__, action=ACTIONS[action])
+    sources = (OWN_IMPORT.sub("", inspect.getsource(module)) for module in dict.fromkeys(modules))
+    return _only_what_runs("\n".join(["", *sources]), tail + MAIN) + tail
+
+
+def _only_what_runs(source: str, entry: str) -> str:
+    """Leaves out the methods that only the host calls, and the functions and classes that nothing names."""
+    lines, body = source.splitlines(keepends=True), ast.parse(source).body
+
+    def blank(node: ast.FunctionDef | ast.ClassDef) -> None:
+        for index in range(min(each.lineno for each in (node, *node.decorator_list)) - 1, node.end_lineno or 0):
+            lines[index] = ""
+
+    for owner in (node for node in body if isinstance(node, ast.ClassDef) and len(node.body) > len(HOST_ONLY)):
+        for method in (each for each in owner.body if isinstance(each, ast.FunctionDef) and each.name in HOST_ONLY):
+            blank(method)
+    defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    while True:
+        names = {node.id for node in ast.walk(ast.parse("".join(lines) + entry)) if isinstance(node, ast.Name)}
+        if not (unused := [node for node in defined if node.name not in names and lines[node.lineno - 1]]):
+            return re.sub(r"\n{4,}", "\n\n\n", "".join(lines))
+        for node in unused:
+            blank(node)

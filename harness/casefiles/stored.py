@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,30 +11,25 @@ from archdiff.generators import storage
 from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.model import Model
+from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, Manifest
 from archdiff.harness.errors import UsageError
-from archdiff.harness.given.reading import read_file, read_tensors
+from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest import wire
-from archdiff.harness.routes import FORMATS, Format
-from archdiff.harness.session import Request
-from archdiff.harness.subjects import GraphSubject, Subject
-from archdiff.reports.codec import ReportError, from_json
+from archdiff.harness.models.formats import FORMATS, Format
+from archdiff.harness.models.reading import read_file, read_tensors
+from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.reports.codec import ReportError, from_json, parse
+from archdiff.reports.folder import MANIFEST
 from archdiff.reports.results import Finding
-
-VERSION = 1
-MANIFEST = "case.json"
-TENSORS = "tensors.npz"
-GRAPH = "graph.json"
 
 
 @dataclass(frozen=True)
 class StoredCase:
     name: str
     finding: Finding
-    runtime: str
-    arch: str
+    """With the place where the case's own model failed."""
     format: Format
     producer: str | None
-    optimize: bool
     subject: Subject
     earlier: tuple[Request, ...]
 
@@ -46,38 +38,37 @@ def read_case(folder: Path) -> StoredCase:
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is no exported case: it has no {MANIFEST}. Use `archdiff check` for other models.")
     try:
-        manifest = json.loads(read_file(folder / MANIFEST))
-        if manifest["version"] > VERSION:
-            raise UsageError(f"{folder} has case format {manifest['version']}, which is newer. Upgrade archdiff.")
-        return _case(folder, manifest)
+        document = parse(read_file(folder / MANIFEST))
+        if document["version"] > VERSION:
+            raise UsageError(f"{folder} has case format {document['version']}, which is newer. Upgrade archdiff.")
+        return _case(folder, from_json(Manifest, document))
     except (ValueError, KeyError, TypeError, ReportError, wire.WireError) as error:
         raise UsageError(
             f"The case in {folder} is damaged ({type(error).__name__}: {error}). Export it again."
         ) from error
 
 
-def _case(folder: Path, manifest: dict[str, Any]) -> StoredCase:
-    name, format = folder.resolve().name, FORMATS[manifest["format"]]
-    finding = from_json(Finding, manifest["finding"])
+def _case(folder: Path, manifest: Manifest) -> StoredCase:
+    name, format = folder.resolve().name, FORMATS[manifest.format]
+    finding = replace(manifest.finding, runtime=manifest.runtime, arch=manifest.arch, optimized=manifest.optimize)
     # The writer runs again only if it may be at fault. Otherwise the exact bytes are enough, and need no converter.
-    rewrite = "source" in manifest and (
-        not manifest["model"]["files"] or manifest["producer"] or finding.cause in ("converter", "optimizer")
-    )
-    listed = manifest["source" if rewrite else "model"]
-    files = {each: read_file(_inside(folder, listed["folder"] + each)) for each in listed["files"]}
+    suspect = not manifest.model.files or manifest.producer or finding.cause in ("converter", "optimizer")
+    listed, written_as = manifest.model, format.read_as
+    if manifest.source and suspect:
+        listed, written_as = manifest.source, manifest.source_format
+    files = {each: read_file(_inside(folder, listed.folder + each)) for each in listed.files}
+    if not files:
+        raise ValueError("it lists no model")
     tensors = read_tensors(folder / TENSORS)
-    inputs = {each: _restored(tensors[f"input_{index}"]) for index, each in enumerate(manifest["inputs"])}
+    inputs = {each: _restored(tensors[f"input_{index}"]) for index, each in enumerate(manifest.inputs)}
     readings = tuple(
         tuple(
             Bounded(_restored(tensors[f"expected_{n}_{i}"]), np.dtype(dtype), tensors.get(f"error_{n}_{i}"))
-            for i, dtype in enumerate(manifest["dtypes"])
+            for i, dtype in enumerate(manifest.dtypes)
         )
-        for n in range(manifest["readings"])
+        for n in range(manifest.readings)
     )
-    if not files:
-        raise ValueError("it lists no model")
-    written_as = manifest["source_format"] if rewrite else format.read_as
-    artifact = Artifact(written_as, files, inputs, tuple(manifest["outputs"]), readings, tuple(manifest["ops"]))
+    artifact = Artifact(written_as, files, inputs, manifest.outputs, readings, manifest.ops)
     subject = Subject(name, artifact)
     if (folder / GRAPH).exists():
         try:
@@ -85,9 +76,8 @@ def _case(folder: Path, manifest: dict[str, Any]) -> StoredCase:
             subject = GraphSubject(name, model, written={format.source: artifact})
         except InvalidGraph:  # it has an op from the user's project; the bytes still replay
             pass
-    earlier = tuple(_request(read_file(folder / f"earlier/{index}.frame")) for index in range(manifest["earlier"]))
-    runtime, arch, producer = str(manifest["runtime"]), str(manifest["arch"]), manifest["producer"]
-    return StoredCase(name, finding, runtime, arch, format, producer, bool(manifest["optimize"]), subject, earlier)
+    earlier = tuple(Request.decode(read_file(folder / f"earlier/{index}.frame")) for index in range(manifest.earlier))
+    return StoredCase(name, finding, format, manifest.producer, subject, earlier)
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -99,9 +89,3 @@ def _inside(folder: Path, name: str) -> Path:
 
 def _restored(data: np.ndarray) -> np.ndarray:
     return data.astype(object) if data.dtype.kind == "U" else data
-
-
-def _request(frame: bytes) -> Request:
-    header, tensors, files = wire.read(io.BytesIO(frame.ljust(wire.PREFIX.size)).read, len(frame))
-    fields = {key: header[key] for key in ("type", "format", "outputs", "output_ranks", "optimize", "timeout")}
-    return Request(files=files, inputs=dict(tensors), **fields)

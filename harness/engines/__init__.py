@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from archdiff.harness.config.settings import Settings
 from archdiff.harness.engines.base import Engine
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.progress import Display
-from archdiff.harness.settings import Settings
 
 
 def open_engine(name: str, settings: Settings, display: Display) -> Engine:
@@ -17,7 +17,11 @@ def open_engine(name: str, settings: Settings, display: Display) -> Engine:
 
         try:
             return DockerEngine(settings, display)
-        except HarnessError:
+        except HarnessError as error:
             if name == "docker":
                 raise
+            display.say(
+                f"Docker does not answer ({str(error.__cause__)[:200]}), so guests run under the qemu engine, which "
+                "is no sandbox. Choose it with --engine qemu to silence this."
+            )
     return QemuEngine()

@@ -13,12 +13,12 @@ from typing import Any
 import docker
 from docker.errors import DockerException, ImageNotFound
 
+from archdiff.harness.config.settings import Settings
 from archdiff.harness.engines.base import Channel, Launch
 from archdiff.harness.errors import HarnessError, UsageError
 from archdiff.harness.images import cache
 from archdiff.harness.images.store import Image
 from archdiff.harness.progress import Display
-from archdiff.harness.settings import Settings
 
 LABEL = "archdiff"
 OWNER_LABEL = "archdiff.pid"

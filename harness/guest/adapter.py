@@ -91,6 +91,10 @@ class Runtime(Tool):
     """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
     repro: ClassVar[str] = ""
     """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py, which otherwise holds the adapter."""
+    by_default: ClassVar[str] = ""
+    """Where it runs without being named, beside `native`: "images" with Debian's packages, or "everywhere"."""
+    first_choice: ClassVar[bool] = True
+    """False if a user's file should go to another runtime that reads it, unless this one is named."""
 
     @classmethod
     def prepared_by(cls, format: str, arch: str) -> str | None:

@@ -122,9 +122,9 @@ def _reap(pid: int, attempts: int) -> int | None:
 
 
 def _resident_bytes(pid: int) -> int:
-    """QEMU ignores a guest's address-space limit, so the supervisor measures."""
+    """QEMU ignores a guest's address-space limit, so the supervisor measures. A guest cannot know the page size."""
     with contextlib.suppress(OSError, IndexError, ValueError):
-        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * 4096
+        return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"VmRSS:")[2].split()[0]) << 10
     return 0
 
 

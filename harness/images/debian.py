@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from archdiff.harness import architectures
-from archdiff.harness.architectures import Architecture
+from archdiff.harness.config import architectures
+from archdiff.harness.config.architectures import Architecture
+from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, Unavailable
 from archdiff.harness.images import cache, programs
 from archdiff.harness.progress import Display, Update
-from archdiff.harness.settings import Settings
 
 KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
 # Each release is signed by its predecessor's key too, so an old keyring can climb to today's.

@@ -5,17 +5,17 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from archdiff.harness import architectures
-from archdiff.harness.architectures import Architecture
+from archdiff.harness.config import architectures
+from archdiff.harness.config.architectures import Architecture
+from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, UsageError
 from archdiff.harness.images import cache, tree, wheels
 from archdiff.harness.images.debian import Debian
 from archdiff.harness.progress import Display, Update
-from archdiff.harness.settings import Settings
 
 LAYOUT = 1
 """Part of every recipe. Raise it when a change here makes cached images wrong."""
@@ -99,6 +99,21 @@ class ImageStore:
             "packages": packages,
             "wheels": installed,
         }
+
+    def self_contained(self, image: Image) -> Image:
+        """The user's tree, or if it has absolute links a mirror of it in which they are relative."""
+        source = image.root
+        if source is None or not tree.absolute_links(source):
+            return image
+
+        def build(root: Path) -> dict[str, Any]:
+            for older in self.folder.glob(f"{image.name}-{'?' * len(image.id)}"):
+                cache.remove(older)
+            tree.mirror(source, root)
+            tree.make_links_relative(root)
+            return {}
+
+        return replace(image, root=cache.ensure(self.folder / f"{image.name}-{image.id}", build, self._display).root)
 
     def qemu(self, arch: Architecture) -> Path:
         return self._qemu_entry().root / f"qemu-{arch.qemu}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
 from pathlib import Path
 
-from archdiff.harness.architectures import Architecture
+from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.images import cache
 
@@ -33,11 +34,33 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     for name in ("ld.so.cache", "ld.so.preload"):
         (root / "etc" / name).touch()
     _link_alternatives(root / "usr/lib" / arch.triplet)
-    for name, info in list(cache.walk(root)):
-        path = root / name
-        if stat.S_ISLNK(info.st_mode) and (target := path.readlink()).is_absolute():
-            path.unlink()
-            path.symlink_to(os.path.relpath(root / target.relative_to("/"), path.parent))
+    make_links_relative(root)
+
+
+def absolute_links(root: Path) -> list[Path]:
+    links = (root / name for name, info in cache.walk(root) if stat.S_ISLNK(info.st_mode))
+    return [link for link in links if link.readlink().is_absolute()]
+
+
+def make_links_relative(root: Path) -> None:
+    """Without a chroot, an absolute link leads out of the tree and into the host's files."""
+    for link in absolute_links(root):
+        target = root / link.readlink().relative_to("/")
+        link.unlink()
+        link.symlink_to(os.path.relpath(target, link.parent))
+
+
+def mirror(source: Path, root: Path) -> None:
+    """Hard links where they are allowed, else copies. What cannot be read, such as etc/shadow, no guest needs."""
+    for name, info in cache.walk(source):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(info.st_mode):
+            (root / name).symlink_to((source / name).readlink())
+        elif os.access(source / name, os.R_OK):
+            try:
+                (root / name).hardlink_to(source / name)
+            except OSError:
+                shutil.copy2(source / name, root / name)
 
 
 def _link_alternatives(libraries: Path) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from archdiff.harness.architectures import Architecture
+from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.errors import HarnessError, Unavailable
 from archdiff.harness.images import programs
 from archdiff.harness.progress import Update
 
 NEWEST_GLIBC = 60
+OWN_CHOICES = {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIREMENT": os.devnull, "PIP_USER": "0"}
+"""The user's pins and requirements are for the environment that archdiff is in, and do not fit a guest's."""
 
 
 def install(
@@ -25,7 +28,7 @@ def install(
 
     pip = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile", "--upgrade"]
     try:
-        programs.run([*pip, "--target", folder, *options, "--", *requirements], on_line=on_line, name="pip")
+        programs.run([*pip, "--target", folder, *options, "--", *requirements], OWN_CHOICES, on_line, "pip")
     except programs.ProgramFailed as error:
         no_wheel = "No matching distribution" in error.output or "not a supported wheel" in error.output
         if no_wheel and "Retrying" not in error.output:

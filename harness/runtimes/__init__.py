@@ -6,9 +6,9 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
 
+from archdiff.harness.config.userfiles import choose
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.guest.adapter import Converter, Runtime, Tool
-from archdiff.harness.userfiles import choose
 
 RUNTIMES = {
     "onnxruntime": "onnxruntime:OnnxRuntime",
@@ -56,8 +56,16 @@ def runtime_names() -> list[str]:
     return list(_entries("runtime"))
 
 
+def converter_names() -> list[str]:
+    return list(_entries("converter"))
+
+
 def runtime(name: str) -> type[Runtime]:
     return _load("runtime", name, Runtime)
+
+
+def all_runtimes() -> list[type[Runtime]]:
+    return [runtime(name) for name in runtime_names()]
 
 
 def converter(name: str) -> type[Converter]:

@@ -86,18 +86,7 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
     name = "onnxruntime"
     formats = ("onnx", "onnx-optimized", "ort")
     has_optimizer = True
-    repro = """
-import onnxruntime as ort
-
-
-def run(files, inputs, outputs, ranks, optimize):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    if not optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(files[0], options, ["CPUExecutionProvider"]).run(outputs, inputs)
-"""
+    by_default = "everywhere"
     passes = tuple(PASSES.split())
 
     def load(self, job: Job) -> Any:

@@ -66,33 +66,7 @@ class OpenCV(Runtime):
     extra = "opencv"
     fork_safe = True
     has_optimizer = True
-    repro = """
-import cv2
-
-
-class Blob(np.ndarray):
-    wrap_channels = False  # or the last of three axes is read as channels
-
-
-def run(files, inputs, outputs, ranks, optimize):
-    cv2._registerMatType(Blob)
-    net = cv2.dnn.readNet(*files)
-    net.enableFusion(optimize)
-    net.enableWinograd(False)
-    # OpenCV keeps images as NCHW, even those of a TensorFlow graph.
-    nhwc = files[0].endswith(".pb")
-    for name, data in inputs.items():
-        blob = data.transpose(0, 3, 1, 2) if nhwc and data.ndim == 4 else data
-        net.setInput(np.ascontiguousarray(blob).view(Blob), name.removesuffix(":0"))
-    names = [name.removesuffix(":0") for name in outputs]
-    folded = nhwc and not {*names} <= {*net.getLayerNames()}
-    results = net.forward(net.getUnconnectedOutLayersNames() if folded else names)
-    results = [each.transpose(0, 2, 3, 1) if nhwc and each.ndim == 4 else each for each in results]
-    # It also pads ranks 0 and 1 to 2, keeps uint8 as int8 less 128, and otherwise has only floats.
-    results = [y.view("u1") ^ 128 if (y.dtype, to) == ("i1", "uint8") else y for y, to in zip(results, DTYPES)]
-    results = [each.astype(dtype) for each, dtype in zip(results, DTYPES)]
-    return [each.reshape((-1,) * rank) if rank < each.ndim <= 2 else each for each, rank in zip(results, ranks)]
-"""
+    by_default = "images"
 
     @classmethod
     def needs(cls, arch: str) -> Needs:

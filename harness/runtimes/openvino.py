@@ -61,6 +61,7 @@ class OpenVINO(Runtime):
     formats = ("onnx", "graphdef", "savedmodel", "tflite", "caffe")
     modules = ("openvino",)
     extra = "openvino"
+    first_choice = False  # the formats that it reads are all other runtimes' own
 
     @classmethod
     def needs(cls, arch: str) -> Needs:

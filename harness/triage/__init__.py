@@ -1,1 +1,1 @@
-"""Turns a failure into a finding: small, explained by reruns, and with an id that names the fault."""
+"""Turns a failure into a finding, in five stages: confirm, place, reduce, explain and sign."""

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
-from archdiff.harness.executor import Trial
-from archdiff.harness.given.onnx_files import dense_tensors, sparse_tensors
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.kinds import kind_of
 
 MAX_ELEMENTS = 1 << 16
-ENCODINGS: tuple[Encoding, ...] = ("raw", "sparse", "external")
-"""Those that store bytes as they are. Each is read by other code."""
 
 
 def plain_model(encoding: Encoding) -> Model:
@@ -32,59 +29,15 @@ def plain_model(encoding: Encoding) -> Model:
 def swapped_versions(trial: Trial) -> Iterator[tuple[Encoding, Artifact, str]]:
     """The trial's file with each of its encodings swapped, if the runtime got that file as it is."""
     if trial.artifact.format == trial.route.format.read_as and not trial.route.producer:
-        for encoding in ENCODINGS:
-            if swapped := with_swapped_tensors(trial.artifact, encoding):
-                yield encoding, *swapped
+        yield from with_swapped_tensors(trial.artifact)
 
 
-def with_swapped_tensors(artifact: Artifact, encoding: Encoding) -> tuple[Artifact, str] | None:
-    """The file as a reader that ignores byte order would want it on a big-endian machine, and one number in it."""
-    files = {name: bytearray(data) for name, data in artifact.files.items()}
-    main = next(iter(files))
-    try:
-        if artifact.format == "onnx":
-            message: Any = onnx.ModelProto.FromString(artifact.files[main])
-            samples = list(_swap_onnx(message, files, encoding))
-        elif artifact.format == "graphdef" and encoding == "raw":
-            from archdiff.generators.formats.tf_messages import GraphDef
-
-            message = GraphDef.FromString(artifact.files[main])
-            samples = list(_swap_graphdef(message))
-        else:
-            return None
-    except (DecodeError, ValueError, KeyError):
-        return None
-    example = next(filter(None, map(_example, samples)), None)
-    swapped = {name: bytes(data) for name, data in files.items()} | {main: message.SerializeToString()}
-    return (replace(artifact, files=swapped), example) if example else None
-
-
-def _swap_onnx(model: onnx.ModelProto, files: dict[str, bytearray], encoding: Encoding) -> Iterator[np.ndarray]:
-    for tensor in [each.values for each in sparse_tensors(model)] if encoding == "sparse" else dense_tensors(model):
-        if (tensor.data_location == onnx.TensorProto.EXTERNAL) != (encoding == "external"):
-            continue
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            count, offset = int(np.prod(tensor.dims)), int(place.get("offset", 0))
-            values = np.frombuffer(files[place["location"]], dtype, count, offset)
-            yield values[:64].copy()
-            values.byteswap(inplace=True)
-        elif tensor.raw_data:
-            values = np.frombuffer(tensor.raw_data, dtype)
-            yield values[:64].copy()
-            tensor.raw_data = values.byteswap().tobytes()
-
-
-def _swap_graphdef(graph: Any) -> Iterator[np.ndarray]:
-    from archdiff.generators.formats.tf_messages import NUMPY_TYPES
-
-    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
-        for attribute in node.attr.values():
-            if attribute.tensor.tensor_content and attribute.tensor.dtype in NUMPY_TYPES:
-                values = np.frombuffer(attribute.tensor.tensor_content, NUMPY_TYPES[attribute.tensor.dtype])
-                yield values[:64].copy()
-                attribute.tensor.tensor_content = values.byteswap().tobytes()
+def with_swapped_tensors(artifact: Artifact) -> Iterator[tuple[Encoding, Artifact, str]]:
+    """Each version comes with one number that changed."""
+    with contextlib.suppress(DecodeError, ValueError, KeyError):
+        for swapped in kind_of(artifact.format).swapped(artifact):
+            if example := next(filter(None, map(_example, swapped.samples)), None):
+                yield swapped.encoding, replace(artifact, files=swapped.files), example
 
 
 def _example(values: np.ndarray) -> str | None:

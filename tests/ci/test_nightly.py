@@ -8,7 +8,7 @@ import onnx
 import pytest
 from sample_reports import cell, finding, report
 
-from archdiff.harness.architectures import ARCHITECTURES
+from archdiff.harness.config.architectures import ARCHITECTURES
 from archdiff.harness.runtimes import RUNTIMES, runtime
 from archdiff.reports.results import Gap
 from archdiff.reports.store import Journal, load, save
@@ -99,7 +99,8 @@ def test_a_bad_matrix_is_named(tmp_path, text, message):
 def test_known_findings_and_optional_gaps_pass(tmp_path, merge):
     for shard in (1, 2):
         save(
-            report(finding(known=True), gaps=[Gap("s390x", "openvino", "no wheel")]), tmp_path / f"parts/s390x-{shard}"
+            report(finding(known=True), gaps=[Gap("no wheel", arch="s390x", runtime="openvino")]),
+            tmp_path / f"parts/s390x-{shard}",
         )
     status, merged = merge()
     assert (status, merged.findings[0].count, merged.summary.seeds) == (0, 2, [7])

@@ -53,6 +53,7 @@ def test_with_no_docker_engine_qemu_is_the_default(tmp_path):
     env = {"DOCKER_HOST": f"unix://{tmp_path}/no.sock"}
     ran = archdiff(tmp_path, "check", CASES / "endian_raw_data", "--arch", "s390x", env=env)
     assert (ran.status, ran.report["environments"]["onnxruntime@s390x"]["engine"]) == (0, "qemu")
+    assert "Docker does not answer" in ran.output and "no sandbox" in ran.output
 
 
 def test_what_cannot_run_is_no_pass(tmp_path):
@@ -127,3 +128,15 @@ def test_a_remembered_failure_is_tried_first(tmp_path):
     archdiff(tmp_path, *FAULTY, "--examples", 1, "--remember", env=env)
     later = archdiff(tmp_path, *FAULTY, "--examples", 1, "--seed", 1, "--remember", env=env)
     assert [row["family"] for row in later.report["results"]] == ["remembered", "batchnorm-first"]
+
+
+def test_a_case_shows_the_version_that_it_names(tmp_path):
+    """The fault is accepted for the first target's version, so the second target's sighting is the one to keep."""
+    target = f'[targets.next]\narch = "native"\ncommand = ["nice"]\npython = "{sys.executable}"\nenv.VERSION = "9.0"\n'
+    (tmp_path / "archdiff.toml").write_text(f'{target}control = "native"')
+    (finding,) = archdiff(tmp_path, *FAULTY, "--examples", 1, env=ALWAYS_WRONG).findings
+    archdiff(tmp_path, "accept", finding["id"], "--reason", "planted")
+    (kept,) = archdiff(tmp_path, *FAULTY, "--arch", "next", "--examples", 1, env=ALWAYS_WRONG).findings
+    case = json.loads((tmp_path / "archdiff-report/findings" / kept["id"] / "case.json").read_text())
+    assert (kept["known"], kept["count"], kept["arch"], kept["version"]) == (False, 2, "next", "9.0")
+    assert (case["arch"], case["finding"]["version"]) == ("next", case["environments"]["faulty@next"]["version"])

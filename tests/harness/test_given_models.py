@@ -13,19 +13,21 @@ from archdiff.generators import formats
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.draw import Draw
 from archdiff.generators.focus import Focus
-from archdiff.harness import architectures
-from archdiff.harness.casefiles.export import write_folder
-from archdiff.harness.checks import checks_for
 from archdiff.harness.compare import compare
+from archdiff.harness.config import architectures
+from archdiff.harness.config.targets import Build, Target, native
 from archdiff.harness.errors import UsageError
-from archdiff.harness.given import limits, tolerance
-from archdiff.harness.given.collect import expand, read_given
-from archdiff.harness.given.inputs import Feed, inputs_for
-from archdiff.harness.routes import FORMATS, Matrix, Route
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models import limits, tolerance
+from archdiff.harness.models.collect import expand, read_given
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.inputs import Feed, inputs_for
+from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.running.check import checks_for
+from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.runtimes import runtime
-from archdiff.harness.settings import Build
-from archdiff.harness.subjects import GraphSubject
-from archdiff.harness.targets import Target, native
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.reports.folder import write_case
 
 MODEL = CASES / "int_reciprocal_mul/model.onnx"
 EMBEDDING = """
@@ -136,7 +138,7 @@ def test_a_folder_with_no_model(tmp_path):
 
 def test_a_target_is_not_its_own_baseline(tmp_path):
     model = Draw("reshape-pad", Focus("caffe", 13), "0").model()
-    write_folder(tmp_path / "net", formats.write(model, "graphdef").files)
+    write_case(tmp_path / "net", formats.write(model, "graphdef").files)
     ran = archdiff(tmp_path, "check", "net/model.pb", "--arch", "native", "--runtime", "opencv")
     assert ran.status == 3 and "its own baseline" in ran.output
 
@@ -151,11 +153,11 @@ def test_a_target_is_not_its_own_baseline(tmp_path):
 def test_every_kind_of_file_is_fed_and_run(tmp_path, shared_run, format, reader):
     route = Route(runtime(reader), native(), FORMATS[format])
     subject = GraphSubject("model", next(filter(None, plain_models(route.format))))
-    write_folder(tmp_path / "net", shared_run.executor.run(route, subject.artifact(route.format)).written)
+    write_case(tmp_path / "net", shared_run.executor.run(route, subject.artifact(route.format)).written)
     (path,) = expand([tmp_path / "net"])
-    (check,) = checks_for(path, Matrix([twin_of_native()]), shared_run.settings, Feed())
+    (check,) = checks_for(path, Selection(shared_run.settings, Matrix([twin_of_native()]), KnownFindings()), Feed())
     check.go(shared_run)
-    row = shared_run.ledger.report.results[-1]
+    row = shared_run.recorder.report.results[-1]
     assert (row.runtime, row.format, row.verdict) == (reader, format, "pass"), row.detail
 
 
@@ -167,7 +169,7 @@ def shared_run(open_run):
 def twin_of_native():
     """Another target, so that `native` can be its baseline."""
     build = Build(command=("nice",), python=sys.executable)
-    return Target("twin", architectures.host(), build=build, control="native")
+    return Target("twin", architectures.host(), build=build, named_control=native())
 
 
 def plain_models(format):

@@ -6,10 +6,12 @@ import signal
 import pytest
 from toolkit import chain, descendants
 
+from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
-from archdiff.harness.routes import FORMATS, Route
-from archdiff.harness.targets import parse_target
-from archdiff.harness.triage.details import native_stack
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.triage.explain import native_stack
+from archdiff.harness.triage.reruns import Reruns
 
 pytestmark = pytest.mark.guest
 
@@ -73,7 +75,7 @@ def test_a_crash_does_not_restart_the_guest(guest):
 
 
 def test_a_crash_has_a_native_stack(guest):
-    stack = native_stack(guest.executor, guest.suffer("abort"))
+    stack = native_stack(Reruns(guest.executor), guest.suffer("abort"))
     assert any(frame.startswith("abort+") and "libc.so" in frame for frame in stack[:5]), stack
 
 

@@ -12,15 +12,17 @@ from dataclasses import replace
 import pytest
 from toolkit import archdiff
 
-from archdiff.harness import architectures, runtimes
+from archdiff.harness import runtimes
+from archdiff.harness.config import architectures
+from archdiff.harness.config.settings import load_settings
+from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
-from archdiff.harness.guests import recipe_of
-from archdiff.harness.images import cache, programs
+from archdiff.harness.execution.guests import recipe_of
+from archdiff.harness.guest import supervisor
+from archdiff.harness.images import cache, programs, wheels
 from archdiff.harness.images.debian import Debian
 from archdiff.harness.images.store import ImageStore, Recipe
 from archdiff.harness.progress import Silent
-from archdiff.harness.settings import load_settings
-from archdiff.harness.targets import parse_target
 
 
 def fill(root):
@@ -158,3 +160,29 @@ def test_an_expired_release_file(tmp_path, monkeypatch, capsys, allowed):
     else:
         with pytest.raises(HarnessError, match="allow_expired is false"):
             debian.extract(architectures.host(), ["hello"], tmp_path / "root", lambda *unused: None)
+
+
+def test_prune_keeps_the_image_of_another_packages_converter(tmp_path):
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[archdiff.converters]\nmine = mine:Mine\n")
+    source = "from archdiff.harness.guest.adapter import Converter\nclass Mine(Converter): name = 'mine'"
+    (tmp_path / "mine.py").write_text(source)
+    store = ImageStore(replace(load_settings(), cache=tmp_path), Silent())
+    folder = store.folder_of(Recipe("mine", architectures.find("s390x")))
+    cache.ensure(folder, lambda root: fill(root) | {"self_check": {}}, Silent())
+    env = {"ARCHDIFF_CACHE": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    assert archdiff(tmp_path, "images", "prune", "--engine=qemu", env=env).status == 0 and folder.exists()
+
+
+def test_the_users_pins_do_not_reach_a_guests_wheels(tmp_path, monkeypatch):
+    (tmp_path / "pins.txt").write_text("six==0.0.1\n")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "pins.txt"))
+    assert wheels.install(["six==1.16.0"], tmp_path / "root", [], lambda *unused: None, "any") == {"six": "1.16.0"}
+
+
+def test_a_workers_memory_is_not_counted_in_pages(monkeypatch):
+    """A host with pages of 64 KiB, as its /proc shows 1 GiB."""
+    shown = {"statm": b"20000 16384 0", "status": b"VmSize:\t1280000 kB\nVmRSS:\t 1048576 kB\n"}
+    monkeypatch.setattr(supervisor.Path, "read_bytes", lambda path: shown[path.name])
+    assert supervisor._resident_bytes(1) == 1 << 30

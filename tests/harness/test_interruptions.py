@@ -7,8 +7,8 @@ import pytest
 from toolkit import alive, archdiff, containers_of, descendants, eventually, finish, run_pytest, start
 
 from archdiff.harness.errors import HarnessError
-from archdiff.harness.ledger import FolderLedger
-from archdiff.reports.results import Gap
+from archdiff.harness.running.recorder import FolderRecorder
+from archdiff.reports.results import Gap, Part
 
 STOP_SECONDS = 180
 ENDLESS = ["--runtime", "faulty", "--family", "batchnorm-first,empty-scale", "--examples", 1_000_000]
@@ -119,10 +119,10 @@ def test_pytest_is_terminated(tmp_path):
 
 
 def test_a_full_disk_stops_the_run_with_a_message(tmp_path):
-    ledger = FolderLedger(tmp_path)
-    ledger._journal._file.close()
+    recorder = FolderRecorder(tmp_path, Part("any"))
+    recorder._journal._file.close()
     with (
-        Path("/dev/full").open("ab", buffering=0) as ledger._journal._file,
+        Path("/dev/full").open("ab", buffering=0) as recorder._journal._file,
         pytest.raises(HarnessError, match="Free some"),
     ):
-        ledger.add_gap(Gap("s390x", "opencv", "any"))
+        recorder.add_gap(Gap("any", arch="s390x", runtime="opencv"))

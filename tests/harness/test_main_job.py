@@ -7,10 +7,11 @@ import subprocess
 import pytest
 from toolkit import CASES, FOUR_FAMILIES, REPO, archdiff, containers_of, finish, start
 
-from archdiff.harness import architectures, runtimes
+from archdiff.harness import runtimes
+from archdiff.harness.config import architectures
+from archdiff.harness.config.targets import parse_target
 from archdiff.harness.engines.base import Launch
 from archdiff.harness.images import tree
-from archdiff.harness.targets import parse_target
 
 pytestmark = pytest.mark.guest
 SHIPPED = {path.parent: json.loads(path.read_text()) for path in REPO.glob("cases/regressions/*/case.json")}

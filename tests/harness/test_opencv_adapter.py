@@ -8,9 +8,10 @@ from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness import runtimes
-from archdiff.harness.routes import FORMATS, Route
-from archdiff.harness.subjects import GraphSubject
-from archdiff.harness.targets import parse_target
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
 
 IMAGE = Input("x", np.linspace(-9, 200, 24, dtype=np.float32).reshape(1, 2, 3, 4))
 

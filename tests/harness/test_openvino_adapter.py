@@ -9,9 +9,9 @@ from text_models import text_artifact, trial, warm_executor
 from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
+from archdiff.harness.config.targets import native
+from archdiff.harness.execution.messages import Request
 from archdiff.harness.runtimes.openvino import OpenVINO
-from archdiff.harness.session import Request
-from archdiff.harness.targets import native
 
 IMAGE = Input("x", np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 2, 4, 4))
 WEIGHTS = Constant("w", np.linspace(-0.7, 0.9, 24, dtype=np.float32).reshape(3, 2, 2, 2))

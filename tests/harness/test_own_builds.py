@@ -9,8 +9,10 @@ import pytest
 import tomli_w
 from toolkit import CASES, REPO, archdiff
 
-from archdiff.harness import architectures, runtimes
-from archdiff.harness.targets import parse_target
+from archdiff.harness import runtimes
+from archdiff.harness.config import architectures
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.images import tree
 
 HOST = architectures.host().name
 RIGHT = CASES / "endian_raw_data"
@@ -46,8 +48,17 @@ def stock_image(open_run):
 
 
 @pytest.mark.guest
-def test_a_root_file_system(tmp_path, stock_image):
-    ran = check_on(tmp_path, {"arch": "s390x", "rootfs": str(stock_image.root)}, "--engine", "qemu")
+def test_a_root_file_system_with_absolute_links(tmp_path, stock_image):
+    root = tmp_path / "root"
+    tree.mirror(stock_image.root, root)
+    for link in [root / "usr/bin/python3", *root.glob("usr/lib/ld*"), *root.glob("usr/lib/*/libblas.so.3")]:
+        inside = link.resolve().relative_to(root)
+        link.unlink()
+        link.symlink_to(f"/{inside}")
+    ran = check_on(tmp_path, {"arch": "s390x", "rootfs": "root"}, "--engine", "qemu")
+    for mirror in stock_image.root.parents[1].glob(ran.report["environments"]["onnxruntime@mine"]["image"] + "-*/"):
+        shutil.rmtree(mirror)
+    assert len(tree.absolute_links(root)) == 3
     assert ran.status == 0, ran.output
     assert ran.report["environments"]["onnxruntime@mine"]["machine"] == "s390x"
 

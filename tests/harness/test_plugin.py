@@ -16,7 +16,7 @@ import sys
 
 def test_unrelated(request):
     assert request.config.getoption("--arch") == {expected!r}
-    assert "onnx" not in sys.modules and "archdiff.harness.run" not in sys.modules
+    assert "onnx" not in sys.modules and "archdiff.harness.running" not in sys.modules
 """
 OWN_TEST = """
 from hypothesis import given, settings

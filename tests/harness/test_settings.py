@@ -7,16 +7,16 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from archdiff.harness.config.settings import load_settings
+from archdiff.harness.config.targets import parse_target, parse_targets
 from archdiff.harness.errors import UsageError
-from archdiff.harness.known import KnownFindings, accept, read_entries
-from archdiff.harness.settings import load_settings
-from archdiff.harness.targets import control_of, parse_target, parse_targets
+from archdiff.harness.triage.known import KnownFindings, accept, read_entries
 from archdiff.reports.results import Cell, Finding
 
 QUICK = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 SETTINGS = 'suite = "trixie"\nallow_expired = false\n[targets.lab]\narch = "s390x"\ncommand = "ssh lab"\n'
 KNOWN = 'version = 1\n[[finding]]\nid = "00c0ffee"\nruntime = "opencv"\nversions = "4.10"\nreason = "1"\n'
-FINDING = Finding("00c0ffee", "s390x", "opencv", "mismatch", "byte-order", ["Conv"], version="4.10.0")
+FINDING = Finding("00c0ffee", "mismatch", "byte-order", ["Conv"], arch="s390x", runtime="opencv", version="4.10.0")
 SAVED_AS = {
     "plain": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -69,7 +69,7 @@ def test_variables_win_over_the_file(tmp_path, monkeypatch):
 def test_settings_round_trip(tmp_path_factory, command, timeout):
     document = {"timeout": timeout, "targets": {"a": {"arch": "arm64", "command": command}}}
     read = loaded(tmp_path_factory.mktemp("settings"), tomli_w.dumps(document))
-    assert (read.timeout, list(read.targets["a"].build.command)) == (timeout, command)
+    assert (read.timeout, list(parse_target("a", read).build.command)) == (timeout, command)
 
 
 def test_architectures_by_any_spelling():
@@ -81,7 +81,7 @@ def test_architectures_by_any_spelling():
 
 def test_a_control_is_not_emulated():
     for name in ("s390x", "x86_64:Haswell", "aarch64:max"):
-        assert not control_of(parse_target(name, load_settings()), load_settings()).is_emulated
+        assert not parse_target(name, load_settings()).control.is_emulated
 
 
 @QUICK
@@ -106,7 +106,7 @@ def test_a_known_finding_is_bound_to_its_id_runtime_and_version(tmp_path):
         {"runtime": "tvm"},
     ):
         assert known.entry_for(replace(FINDING, **change)) is None
-    ran = [Cell("s390x", "opencv", "onnx", "random", version="4.10.0")]
+    ran = [Cell("random", arch="s390x", runtime="opencv", version="4.10.0")]
     assert [each.id for each in known.unseen(ran, seen=(), replayed=())] == ["00c0ffee"]
     assert not known.unseen(ran, seen=["00c0ffee"], replayed=())
     assert not known.unseen([replace(ran[0], version="4.11.0")], seen=(), replayed=())

@@ -11,11 +11,12 @@ from text_models import trial, warm_executor
 
 from archdiff.generators import formats
 from archdiff.generators.graph import Node
-from archdiff.harness.routes import FORMATS, Route
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.runtimes.keras_writers import H5Writer, KerasWriter
 from archdiff.harness.runtimes.tensorflow import SavedModelWriter, TensorFlow, TFLiteConverter
 from archdiff.harness.runtimes.tflite import TFLite
-from archdiff.harness.targets import parse_target
 
 executor = pytest.fixture(scope="module")(warm_executor)
 

@@ -15,15 +15,16 @@ from archdiff.generators.draw import Draw
 from archdiff.generators.families import FAMILIES
 from archdiff.generators.focus import Focus
 from archdiff.generators.model import Model
-from archdiff.harness.casefiles.export import write_folder
 from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.stored import read_case
-from archdiff.harness.checks import replay_check
-from archdiff.harness.routes import FORMATS, Route
-from archdiff.harness.subjects import GraphSubject, checked
-from archdiff.harness.symptoms import outline
-from archdiff.harness.targets import native
+from archdiff.harness.config.targets import native
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.symptoms import outline
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject, checked
+from archdiff.harness.running.replay import run_case
 from archdiff.harness.triage.reduce import reduce
+from archdiff.reports.folder import write_case
 
 ONNX = FORMATS["onnx"]
 
@@ -50,7 +51,7 @@ def test_one_fault_in_many_models_is_one_finding(planted):
     assert len({each.id for each in findings}) == 1
     assert (findings[0].ops, findings[0].cause, findings[0].stability) == (["Tanh"], "runtime", "stable")
     assert findings[0].first_wrong_node.startswith("Tanh")
-    assert examine.run.ledger.report.findings[0].count == 3
+    assert examine.run.recorder.report.findings[0].count == 3
     assert examine(chain("Abs", "Neg")) is None
 
 
@@ -76,17 +77,17 @@ def test_a_refusal_that_only_the_optimizer_makes_is_an_error_and_replays(planted
     assert examine(chain("Floor")) is None
     sighting = examine(chain("Abs", "Tanh", "Neg"))
     assert (sighting.finding.verdict, sighting.finding.cause, sighting.finding.ops) == ("error", "optimizer", ["Tanh"])
-    assert [row.verdict for row in examine.run.ledger.report.results] == ["unsupported", "error"]
-    write_folder(tmp_path / "case", pack(sighting, {}))
+    assert [row.verdict for row in examine.run.recorder.report.results] == ["unsupported", "error"]
+    write_case(tmp_path / "case", pack(sighting, {}))
     run = planted("Tanh:refuse_optimized").run
-    replay_check(read_case(tmp_path / "case"), native(), faulty, run.settings, required=True).go(run)
-    assert list(run.ledger.findings) == [sighting.finding.id]
+    run_case(run, read_case(tmp_path / "case"), Route(faulty, native(), ONNX))
+    assert list(run.recorder.findings) == [sighting.finding.id]
 
 
 def test_a_fault_that_reductions_share_is_one_finding_and_one_of_their_own_is_not(planted):
     shared = planted("ReduceSum:wrong,ReduceMax:wrong,ReduceL1:wrong")
     assert {tuple(shared(chain(op)).finding.ops) for op in ("ReduceL1", "ReduceMax", "ReduceSum")} == {("ReduceSum",)}
-    assert len(shared.run.ledger.findings) == 1
+    assert len(shared.run.recorder.findings) == 1
     assert planted("ReduceL1:wrong")(chain("ReduceL1")).finding.ops == ["ReduceL1"]
 
 
@@ -94,7 +95,7 @@ def test_an_error_that_follows_from_a_wrong_shape_belongs_to_that_finding(plante
     examine = planted("Tanh:misshapen,Neg:choke")
     finding = examine(chain("Tanh", "Neg")).finding
     assert (finding.ops, finding.symptom, finding.id) == (["Tanh"], "shape", examine(chain("Tanh")).finding.id)
-    assert [row.verdict for row in examine.run.ledger.report.results] == ["error", "mismatch"]
+    assert [row.verdict for row in examine.run.recorder.report.results] == ["error", "mismatch"]
 
 
 def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
@@ -104,10 +105,10 @@ def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faul
     sighting = examine(chain("Tanh"))
     assert (sighting.finding.stability, len(sighting.earlier)) == ("depends-on-earlier-models", 1)
     assert examine(chain("Tanh")) is None
-    write_folder(tmp_path / "case", pack(sighting, {}))
+    write_case(tmp_path / "case", pack(sighting, {}))
     run = planted("Abs:poison,Tanh:victim").run
-    replay_check(read_case(tmp_path / "case"), native(), faulty, run.settings, required=True).go(run)
-    assert list(run.ledger.findings) == [sighting.finding.id]
+    run_case(run, read_case(tmp_path / "case"), Route(faulty, native(), ONNX))
+    assert list(run.recorder.findings) == [sighting.finding.id]
 
 
 def test_a_failure_that_comes_and_goes_is_reported(planted):
@@ -127,19 +128,19 @@ def test_reducing_ends_by_itself_on_whatever_fails(op):
             return last in subject.graph.outputs
 
         if last and (subject := checked("any", replace(model.graph, outputs=(last,)))):
-            assert not reduce(subject, still_fails, seconds=3600).unfinished
+            assert not reduce(subject, still_fails).unfinished
 
 
 def test_hypothesis_shrinks_a_drawn_model():
     draws = (Draw("random", Focus(), str(number)) for number in range(200))
     draw = next(each for each in draws if (model := each.model()) and len(model.graph.nodes) > 4)
     assert storage.dumps(draw.model().graph) == storage.dumps(draw.model().graph)
-    assert len(draw.shrink(lambda model: True, seconds=600).graph.nodes) == 1
-    assert draw.shrink(lambda model: False, seconds=600) is None
+    assert len(draw.shrink(lambda model: True, tries=2000).graph.nodes) == 1
+    assert draw.shrink(lambda model: False, tries=2000) is None
 
 
 def test_a_repro_script_holds_an_outside_runtime(planted, tmp_path):
-    write_folder(tmp_path / "case", pack(planted("Tanh:wrong")(chain("Tanh")), {}))
+    write_case(tmp_path / "case", pack(planted("Tanh:wrong")(chain("Tanh")), {}))
     script = tmp_path / "case/repro.py"
     assert "from archdiff" not in script.read_text()
     for faults, status in (("Tanh:wrong", 1), ("", 0)):
@@ -156,7 +157,7 @@ def test_a_stored_graph_gives_the_same_file(model):
 
 def test_a_case_folder_keeps_bytes_inputs_and_bounds(planted, tmp_path):
     sighting = planted("Tanh:wrong")(chain("Tanh"))
-    write_folder(tmp_path / "case", pack(sighting, {}))
+    write_case(tmp_path / "case", pack(sighting, {}))
     stored, original = read_case(tmp_path / "case").subject.artifact(ONNX), sighting.trial.artifact
     assert stored.files == original.files
     np.testing.assert_array_equal(stored.inputs["x"], original.inputs["x"])
@@ -167,3 +168,11 @@ def test_an_outline_drops_the_particulars_and_keeps_the_fault():
     one = outline("/build/a/conv.cc:12 Node 'n3' has shape [1,2,3], expected 4 (t12)")
     assert one == outline("./src/conv.cc:99 Node 'relu_out' has shape [7], expected 16 (t3)")
     assert one != outline("./src/pool.cc:99 Node 'relu_out' has shape [7], expected 16 (t3)")
+
+
+def test_the_small_model_does_not_depend_on_the_time_allowed(monkeypatch, faulty, open_run):
+    monkeypatch.setenv("FAULTS", "Tanh:wrong")
+    subject, route = chain("Abs", "Neg", "Tanh", "Floor"), Route(faulty, native(), ONNX)
+    runs = [open_run(shrink_seconds=seconds) for seconds in (1e-9, 600)]
+    hasty, patient = (run.settle(subject, "t", run.executor.run(route, subject.artifact(ONNX))) for run in runs)
+    assert hasty.finding == patient.finding and hasty.finding.ops == ["Tanh"]

@@ -12,10 +12,10 @@ from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.compare import compare
+from archdiff.harness.config.targets import native
+from archdiff.harness.execution.messages import Request
 from archdiff.harness.runtimes.tvm import ARCHS, TVM
 from archdiff.harness.runtimes.tvm_compiler import TARGETS, TVMCompiler
-from archdiff.harness.session import Request
-from archdiff.harness.targets import native
 
 BRANCHES = """(bool c, float[2] x) => (float[2] y) {
     y = If(c) <then_branch = a () => (float[2] p) {p = Neg(x)}, else_branch = b () => (float[2] q) {q = Exp(x)}>}"""

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest import wire
 
 QUICK = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -84,3 +85,8 @@ def test_impossible_tensors(tensor):
 def test_a_large_payload_is_refused_before_it_is_read():
     with pytest.raises(wire.WireError, match="over the limit"):
         decode(wire.PREFIX.pack(wire.MAGIC, 2, 1 << 50))
+
+
+def test_a_stored_request_keeps_its_options():
+    sent = Request("run", "onnx", {"m": b"1"}, {}, ["y"], [2], False, {"as_written": ["x"]}, output_dtypes=["bool"])
+    assert vars(Request.decode(sent.encode(0))) == vars(sent)

@@ -59,6 +59,10 @@ class Faulty(OnnxRuntime):
     formats = ("onnx",)
     poisoned = False
 
+    def start(self):
+        real = super().start()
+        return os.environ.get("VERSION", real)
+
     def faults(self, job):
         planted = (each.split(":") for each in os.environ.get("FAULTS", "").split(",") if each)
         # An op's name is field 4 of a node, after its length.

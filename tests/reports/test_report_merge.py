@@ -35,7 +35,7 @@ def test_no_longer_seen_means_that_no_part_saw_it():
 
 
 def test_trouble_in_one_part_shows_in_the_whole():
-    gaps = [Gap("s390x", "tvm", "no image", required=required) for required in (False, True, False)]
+    gaps = [Gap("no image", arch="s390x", runtime="tvm", required=required) for required in (False, True, False)]
     merged = merge([report(gaps=gaps), report(summary=Summary(complete=False, error="disk full"))])
     assert (merged.gaps, merged.summary.complete, merged.summary.error) == ([gaps[1]], False, "disk full")
 
@@ -74,12 +74,16 @@ def test_the_cases_of_a_killed_runs_jobs_are_found(tmp_path):
     [
         (report(), 0, "No new findings."),
         (report(finding(known=True)), 0, "No new findings (1 known)."),
-        (report(gaps=[Gap("s390x", "openvino", "no wheel")]), 0, "No new findings."),
+        (report(gaps=[Gap("no wheel", arch="s390x", runtime="openvino")]), 0, "No new findings."),
         (Report(results=[result(verdict="pass", finding=None)]), 0, "No new findings."),
         (report(finding()), 1, "1 new finding."),
         (report(finding(), summary=Summary(complete=False)), 3, "incomplete; it has 1 new finding."),
         (report(summary=Summary(error="Disk full.")), 3, "error: Disk full."),
-        (report(finding(), gaps=[Gap("s390x", "tvm", "no image", required=True)]), 3, "lacks results for tvm on s390x"),
+        (
+            report(finding(), gaps=[Gap("no image", arch="s390x", runtime="tvm", required=True)]),
+            3,
+            "lacks results for tvm on s390x",
+        ),
         (report(cells=[cell(unsupported=9, inconclusive=1)]), 3, "Nothing was compared"),
         (Report(), 3, "Nothing was compared"),
     ],

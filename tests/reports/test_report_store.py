@@ -94,7 +94,7 @@ def test_the_documented_minimum_loads_with_a_bom_and_unknown_keys(tmp_path):
         ('{"schema": 1, "summary": {"models": true}}', "report.summary.models must be a whole number"),
         ('{"schema": 1, "summary": {"seconds": NaN}}', "report.summary.seconds must be a number"),
         ('{"schema": 1, "results": {}}', "report.results must be a list"),
-        ('{"schema": 1, "gaps": [{"arch": "s390x"}]}', r'report.gaps\[0\] lacks "runtime"'),
+        ('{"schema": 1, "gaps": [{"arch": "s390x", "reason": ""}]}', r'report.gaps\[0\] lacks "runtime"'),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -111,8 +111,8 @@ def test_an_id_that_is_no_plain_folder_name_is_refused(bad):
         from_json(Finding, to_json(finding(bad)))
 
 
-def test_an_unknown_verdict_gets_the_valid_ones():
-    with pytest.raises(ReportError, match="one of pass, mismatch"):
+def test_an_unknown_verdict_is_named():
+    with pytest.raises(ReportError, match="verdict cannot be 'fine'"):
         from_json(Result, to_json(result(verdict="fine")))
 
 
@@ -174,7 +174,7 @@ def test_jobs_are_recovered_until_their_parent_has_saved(tmp_path):
     save(report(finding("older")), tmp_path)
     save(report(finding("stale")), tmp_path / "jobs/7")
     parent = Journal(tmp_path)
-    parent.add(Gap("armv7", "openvino", "no wheel"))
+    parent.add(Gap("no wheel", arch="armv7", runtime="openvino"))
     save(report(finding(count=2)), tmp_path / "jobs/0")
     killed = Journal(tmp_path / "jobs/1")
     killed.add(finding())

@@ -26,7 +26,7 @@ ODD = '[/red] \x1b[2J\x00\ud800\u202e é "><script>x</script> | ``` `\n```\n# ![
 MIXED = report(
     finding(count=3, repeat="archdiff replay findings/3f2a9c", evidence=["The control is right."]),
     finding("0ld", count=2, known=True, reason="reported upstream", ops=["Pad"]),
-    gaps=[Gap("s390x", "openvino", "there is no wheel")],
+    gaps=[Gap("there is no wheel", arch="s390x", runtime="openvino")],
     no_longer_seen=[Unseen("g0ne", "opencv", "fixed in 4.11")],
     coverage={"ops": {"Conv": 9, "Softmax": 2}},
 )
@@ -41,8 +41,10 @@ def odd_report(odd):
     return Report(
         Summary(error=odd),
         findings=[finding(**changes), finding("0ld", known=True, **changes)],
-        cells=[Cell(odd, odd, odd, odd, odd, odd, {"pass": 1, "error": 1}, {odd: 1})],
-        gaps=[Gap(odd, odd, odd, odd, True)],
+        cells=[
+            Cell(odd, {"pass": 1, "error": 1}, {odd: 1}, arch=odd, runtime=odd, format=odd, producer=odd, version=odd)
+        ],
+        gaps=[Gap(odd, True, arch=odd, runtime=odd, format=odd)],
         no_longer_seen=[Unseen(odd, odd, odd)],
         coverage={odd: {odd: 1}},
         environments={odd: {odd: odd, "nested": {odd: [odd]}}},
@@ -137,7 +139,7 @@ def test_junit_is_red_exactly_when_the_run_is(sample):
 def test_the_job_summary_stays_within_githubs_limit():
     loud = {"stderr": "é" * 9000, "reason": "é" * 9000, "ops": ["é" * 99]}
     findings = [finding(f"f{number}", known=number % 2 == 0, **loud) for number in range(1500)]
-    text = summary_text(report(*findings, gaps=[Gap("s390x", "tvm", "é" * 9000)] * 999))
+    text = summary_text(report(*findings, gaps=[Gap("é" * 9000, arch="s390x", runtime="tvm")] * 999))
     assert len(text.encode()) < 1 << 20
     assert "750 new findings" in text and "The rest is in report.html." in text
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from archdiff.reports.results import Cell, Difference, Finding, Report, Result, SketchNode, Summary
 
+PLACE = {"arch": "s390x", "runtime": "opencv", "format": "onnx"}
 MODEL = [
     SketchNode("input", (), ("x",), "float32[1,1,2,2]"),
     SketchNode("constant", (), ("w",), "float32[1,1,1,1] raw"),
@@ -15,17 +16,18 @@ DIFFERENCE = Difference(
 
 
 def finding(id="3f2a9c", **changes):
-    sample = Finding(id, "s390x", "opencv", "mismatch", "byte-order", ["Conv"], format="onnx", symptom="values")
+    sample = Finding(id, "mismatch", "byte-order", ["Conv"], symptom="values", **PLACE)
     return replace(sample, **{"archs": ["s390x"], "model": MODEL, "differences": [DIFFERENCE], **changes})
 
 
 def result(case="model-1", **changes):
-    return replace(Result(case, "s390x", "opencv", "onnx", "mismatch", "3f2a9c", family="random"), **changes)
+    return replace(Result(case, "mismatch", "3f2a9c", "random", **PLACE), **changes)
 
 
 def cell(findings=(), arch="s390x", runtime="opencv", producer="native", **verdicts):
     verdicts = {name.rstrip("_"): count for name, count in verdicts.items()}
-    return Cell(arch, runtime, "onnx", "random", producer, "4.10", verdicts, dict(findings), 1.0)
+    place = PLACE | {"arch": arch, "runtime": runtime, "producer": producer, "version": "4.10"}
+    return Cell("random", verdicts, dict(findings), 1.0, **place)
 
 
 def report(*findings, **changes):

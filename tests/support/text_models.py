@@ -7,13 +7,14 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from archdiff.generators.artifact import Artifact, Bounded
-from archdiff.harness.executor import Executor
-from archdiff.harness.guests import Guests
+from archdiff.harness.config.settings import load_settings
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.guests import Guests
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.progress import Display
-from archdiff.harness.routes import FORMATS, Route
 from archdiff.harness.runtimes import runtime
-from archdiff.harness.settings import load_settings
-from archdiff.harness.targets import parse_target
 
 FREE_SIZE = 3
 
@@ -46,5 +47,5 @@ def warm_executor():
 
 
 def trial(executor, name, artifact, arch="native", format="onnx", optimize=True):
-    route = Route(runtime(name), parse_target(arch, executor.settings), FORMATS[format], optimize=optimize)
+    route = Route(runtime(name), parse_target(arch, executor.settings), FORMATS[format], optimized=optimize)
     return executor.run(route, artifact)

@@ -14,7 +14,7 @@ import numpy as np
 
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
-from archdiff.harness.subjects import GraphSubject
+from archdiff.harness.models.subject import GraphSubject
 
 REPO = Path(__file__).parents[2]
 PLUGINS = REPO / "tests/plugins"

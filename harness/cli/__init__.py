@@ -1,0 +1,121 @@
+"""The archdiff command. Each subcommand imports what it needs when it runs, so that --help is instant."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from archdiff.harness.config import options
+from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
+from archdiff.harness.interrupts import interrupt_on_termination
+
+EXIT_STATUSES = (
+    "Exit status: 0 no new finding, 1 new findings, 2 bad usage or input, 3 the harness or its environment failed."
+)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="archdiff",
+        description="Differential testing of ML runtimes across CPU architectures.",
+        epilog=EXIT_STATUSES,
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, help: str, *shared: Mapping[str, Mapping[str, Any]]) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.", allow_abbrev=False)
+        sub.set_defaults(module=module)
+        for option, details in (item for group in shared for item in group.items()):
+            sub.add_argument(f"--{option}", **details)
+        return sub
+
+    usual = (options.WHERE, options.HOW, options.REPORTING)
+    settings = {"settings": options.WHERE["settings"]}
+
+    run = command("run", "commands", "generate models and run them", *usual, options.GENERATION)
+    run.add_argument("--time", type=options.seconds, metavar="SECONDS", help="stop drawing models after this long")
+    run.add_argument(
+        "--jobs", type=options.positive, default=1, metavar="N", help="processes, each with its own guests"
+    )
+    run.add_argument("--remember", action="store_true", help="keep new failures in a database, and try those first")
+
+    check = command("check", "commands", "check your own models or case folders", *usual)
+    check.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    check.add_argument("--input", "--inputs", action="append", metavar="[NAME=]FILE", help="an .npz, .npy or .pb file")
+    check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
+    check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
+
+    replay = command("replay", "commands", "run an exported case where it failed", options.WHERE)
+    replay.add_argument("case", type=Path, metavar="CASE")
+    replay.add_argument("--report-dir", type=Path, metavar="DIR", help="also write the reports")
+
+    export = command("export", "commands", "copy a report's findings out as regression cases")
+    export.add_argument("report", type=Path, metavar="REPORT_DIR")
+    export.add_argument("--to", type=Path, required=True, metavar="DIR")
+    export.add_argument("--id", action="append", default=[], help="only this finding")
+    export.add_argument("--new", action="store_true", help="leave out known findings")
+    export.add_argument("--force", action="store_true", help="replace cases that exist")
+
+    accept = command("accept", "commands", "add findings to the known ones", settings)
+    accept.add_argument("ids", nargs="+", metavar="ID")
+    accept.add_argument("--reason", required=True, help="why it is a fault, or where it was reported")
+    accept.add_argument("--report-dir", **options.REPORTING["report-dir"])
+    accept.add_argument("--to", type=Path, metavar="FILE", help="default: archdiff-known.toml")
+
+    merge = command("merge", "commands", "make one report from many, or from a killed run")
+    merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT_DIR")
+    merge.add_argument("--report-dir", **options.REPORTING["report-dir"])
+
+    doctor = command("doctor", "doctor", "show what works on this machine, and how to get the rest", options.WHERE)
+    doctor.add_argument("--run", action="store_true", help="build what is missing, and run models in every cell")
+    doctor.add_argument("--markdown", action="store_true", help="print the table as Markdown")
+
+    images = command("images", "images", "list, build or prune images", options.WHERE)
+    images.add_argument("action", nargs="?", choices=("list", "build", "prune"), default="list")
+    images.add_argument("--all", action="store_true", help="prune current images too")
+    return top
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"archdiff {version('archdiff')}")
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    from archdiff.reports.codec import ReportError
+
+    interrupt_on_termination()
+    try:
+        module = import_module(f"archdiff.harness.cli.{arguments.module}")
+        return int(getattr(module, arguments.command)(arguments))
+    except ArchdiffError as error:
+        return _stop(error, error.exit_status)
+    except ReportError as error:
+        return _stop(error, UsageError.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return HarnessError.exit_status
+    except OSError as error:
+        return _stop(error, HarnessError.exit_status)
+    except KeyboardInterrupt:
+        return _stop("Interrupted.", HarnessError.exit_status)
+    except Exception:  # Python's own status, 1, would say that there are findings
+        sys.excepthook(*sys.exc_info())
+        return _stop("That is a bug in archdiff. Please report it.", HarnessError.exit_status)
+
+
+def _stop(message: object, status: int) -> int:
+    from archdiff.reports.wording import clean
+
+    print(f"archdiff: {clean(str(message))}", file=sys.stderr)
+    return status

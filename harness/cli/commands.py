@@ -1,0 +1,73 @@
+"""The subcommands that run models or handle reports. Each takes the parsed arguments and returns the exit status."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from rich.console import Console
+
+from archdiff.harness.casefiles import export as exporting
+from archdiff.harness.casefiles.stored import read_case
+from archdiff.harness.config.options import DEFAULT_REPORT_DIR
+from archdiff.harness.config.settings import load_settings
+from archdiff.harness.models.inputs import Feed
+from archdiff.harness.running import check as checking
+from archdiff.harness.running import replay as replaying
+from archdiff.harness.running.fuzz import fuzz
+from archdiff.harness.running.plan import select
+from archdiff.harness.triage import known
+from archdiff.reports.merge import merge_folders
+from archdiff.reports.results import Report
+from archdiff.reports.status import exit_status
+from archdiff.reports.store import load
+from archdiff.reports.terminal import print_report
+from archdiff.reports.write import write_reports
+
+
+def run(arguments: Namespace) -> int:
+    folder = arguments.report_dir or DEFAULT_REPORT_DIR
+    report = fuzz(select(arguments), folder, arguments.examples, arguments.time, arguments.jobs, arguments.remember)
+    return _show(report, folder)
+
+
+def check(arguments: Namespace) -> int:
+    folder = arguments.report_dir or DEFAULT_REPORT_DIR
+    feed = Feed(arguments.input or (), arguments.shape or (), arguments.seed)
+    return _show(checking.check(arguments.paths, select(arguments), feed, folder), folder)
+
+
+def replay(arguments: Namespace) -> int:
+    """A case that still fails gives status 1 even if its fault is known."""
+    case = read_case(arguments.case)
+    selection = select(Namespace(**vars(arguments), no_known=True), default_arch=case.finding.arch)
+    return _show(replaying.replay(arguments.case, case, selection, arguments.report_dir), arguments.report_dir)
+
+
+def export(arguments: Namespace) -> int:
+    lines = exporting.export(arguments.report, arguments.to, arguments.id, arguments.new, arguments.force)
+    print("\n".join(lines) or "The report has no findings to export.")
+    return 0
+
+
+def accept(arguments: Namespace) -> int:
+    path = arguments.to or load_settings(arguments.settings).known
+    for finding in exporting.pick(load(arguments.report_dir or DEFAULT_REPORT_DIR).findings, arguments.ids):
+        added = known.accept(finding, arguments.reason, path)
+        print(f"{finding.id} is {'now' if added else 'already'} in {path}.")
+    return 0
+
+
+def merge(arguments: Namespace) -> int:
+    folder = arguments.report_dir or DEFAULT_REPORT_DIR
+    report = merge_folders(arguments.reports, folder)
+    write_reports(report, folder)
+    return _show(report, folder)
+
+
+def _show(report: Report, folder: Path | None) -> int:
+    console = Console(highlight=False)
+    print_report(report, console)
+    if folder:
+        console.print(f"Report: {folder / 'report.html'}", markup=False, emoji=False, soft_wrap=True)
+    return exit_status(report)

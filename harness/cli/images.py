@@ -1,0 +1,42 @@
+"""archdiff images"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import replace
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from archdiff.harness.config.settings import load_settings
+from archdiff.harness.errors import Unavailable
+from archdiff.harness.images.store import ImageStore
+from archdiff.harness.progress import Display
+from archdiff.harness.running import upkeep
+from archdiff.harness.running.plan import select
+
+
+def images(arguments: Namespace) -> int:
+    status, settings = 0, load_settings(arguments.settings)
+    if arguments.action == "build":
+        for line, fine in upkeep.build(select(arguments)):
+            print(line)
+            status = status if fine else Unavailable.exit_status
+    elif arguments.action == "prune":
+        for line in upkeep.prune(replace(settings, engine=arguments.engine or settings.engine), arguments.all):
+            print(line)
+    else:
+        _list(ImageStore(settings, Display()))
+    return status
+
+
+def _list(store: ImageStore) -> None:
+    table = Table("Name", "Version", "Size", "Built", box=None)
+    for folder, entry in store.entries():
+        facts = entry.facts if entry else {}
+        version = facts.get("self_check", {}).get("version", "")
+        state = [f"{facts['bytes'] / 1e6:.0f} MB", facts["built"][:10]] if entry else ["", "incomplete or damaged"]
+        table.add_row(*map(Text, (folder.name, version, *state)))
+    Console(highlight=False).print(table if table.rows else "No images yet. They are built on first use.")
+    print(f"In {store.folder}")

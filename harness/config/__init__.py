@@ -1,0 +1,1 @@
+"""What the user chose: options, settings, architectures and targets."""

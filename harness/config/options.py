@@ -1,0 +1,71 @@
+"""The options that the command line and pytest share. This file is light: both import it at every start."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+ENGINES = ("auto", "docker", "qemu")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+)\s*([smh]?)", text.strip().lower())
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a time such as 90, 10m or 2h, not {text!r}")
+    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number of 0 or more, not {text!r}")
+    return int(text)
+
+
+def shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _list(metavar: str, help: str) -> dict[str, Any]:
+    return {"action": "append", "metavar": metavar, "help": help}
+
+
+WHERE: dict[str, dict[str, Any]] = {
+    "arch": _list(
+        "LIST",
+        "native, x86_64, s390x, aarch64, ppc64le, riscv64, armv7, all, or a target from the settings; "
+        "add a CPU model as in x86_64:Haswell",
+    ),
+    "runtime": _list("LIST", "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, or all"),
+    "engine": {"type": str.lower, "choices": ENGINES, "help": "default: docker if it answers"},
+    "settings": {"type": Path, "metavar": "FILE", "help": "default: archdiff.toml, if there is one"},
+}
+HOW: dict[str, dict[str, Any]] = {
+    "format": _list(
+        "LIST", "onnx, ort, graphdef, tflite, caffe and others, or all (default: the runtime's usual ones)"
+    ),
+    "producer-arch": _list("LIST", "write the files in this guest, with its own libraries"),
+    "optimizations": {"type": str.lower, "choices": ("on", "off", "both"), "help": "default: on"},
+}
+REPORTING: dict[str, dict[str, Any]] = {
+    "report-dir": {"type": Path, "metavar": "DIR", "help": "default: archdiff-report"},
+    "no-known": {"action": "store_true", "help": "treat known findings as new"},
+}
+GENERATION: dict[str, dict[str, Any]] = {
+    "family": _list("LIST", "batchnorm-first, empty-scale, zoomed-interp, reshape-pad, tensor-list, random, fusion"),
+    "examples": {"type": positive, "metavar": "N", "help": "models in all (default: 200), or in each pytest test (20)"},
+    "seed": {"type": seed, "metavar": "S", "help": "default: 0"},
+    "shard": {"type": shard, "metavar": "I/N", "help": "do only the Ith of N parts of the work"},
+}
+DEFAULT_REPORT_DIR = Path("archdiff-report")

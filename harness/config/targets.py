@@ -1,0 +1,121 @@
+"""A target is a place where runtimes run: `native`, an architecture's image, or a build from the settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from archdiff.harness.config import architectures
+from archdiff.harness.config.architectures import ARCHITECTURES, Architecture
+from archdiff.harness.config.settings import Settings, TargetSettings
+from archdiff.harness.config.userfiles import unknown
+from archdiff.harness.errors import UsageError
+
+NATIVE = "native"
+
+
+@dataclass(frozen=True)
+class Build:
+    """Where a target's runtime comes from, if not from the stock image."""
+
+    image: str | None = None
+    rootfs: Path | None = None
+    command: tuple[str, ...] = ()
+    wheels: tuple[Path, ...] = ()
+    packages: tuple[str, ...] = ()
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, own: TargetSettings) -> Build:
+        env = tuple((name, str(value)) for name, value in own.env.items())
+        return cls(own.image, own.rootfs, tuple(own.command), own.wheels, own.packages, own.python, env)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arch: Architecture
+    cpu: str | None = None
+    build: Build = field(default_factory=Build)
+    named_control: Target | None = None
+
+    @property
+    def is_native(self) -> bool:
+        return self.name == NATIVE
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it runs in an image that archdiff builds."""
+        return not (self.is_native or self.build.image or self.build.rootfs or self.build.command)
+
+    @property
+    def has_debians_runtimes(self) -> bool:
+        return self.is_stock and not self.build.wheels
+
+    @property
+    def is_emulated(self) -> bool:
+        return not self.build.command and (self.cpu is not None or self.arch != architectures.host())
+
+    @property
+    def control(self) -> Target:
+        """The same package versions on this machine's own CPU. `native` and the host's image are their own."""
+        host = architectures.host()
+        if self.named_control:
+            return self.named_control
+        return self.without_cpu_model if self.arch == host and not self.build.command else Target(host.name, host)
+
+    @property
+    def without_cpu_model(self) -> Target:
+        return replace(self, name=self.name.partition(":")[0], cpu=None)
+
+    def on_cpu(self, cpu: str) -> Target:
+        return replace(self, name=f"{self.name.partition(':')[0]}:{cpu}", cpu=cpu)
+
+
+def native() -> Target:
+    return Target(NATIVE, architectures.host())
+
+
+def parse_target(spelling: str, settings: Settings, within: tuple[str, ...] = ()) -> Target:
+    """`within` lists the targets whose control is being read, since two may name each other."""
+    name, colon, cpu = (part.strip() for part in spelling.partition(":"))
+    if custom := settings.targets.get(name.lower()):
+        arch = architectures.host() if custom.arch.lower() == NATIVE else architectures.find(custom.arch)
+        if arch is None:
+            raise unknown("architecture", custom.arch, [arch.name for arch in ARCHITECTURES], f"Target {name}")
+        chain = (*within, name.lower())
+        named = custom.control and custom.control.lower() not in chain and parse_target(custom.control, settings, chain)
+        target = Target(name.lower(), arch, custom.cpu, Build.of(custom), named or None)
+    elif name.lower() == NATIVE:
+        target = native()
+    elif arch := architectures.find(name):
+        target = Target(arch.name, arch)
+    else:
+        raise unknown("architecture", name, [NATIVE, *(arch.name for arch in ARCHITECTURES), *settings.targets])
+    if not colon:
+        return target
+    if target.is_native or target.build.command:
+        raise UsageError(f"{target.name} runs on a real CPU. To choose a CPU model, use {target.arch.name}:{cpu}.")
+    if not re.fullmatch(r"\w[\w.,=+-]*", cpu):
+        raise UsageError(f"{spelling!r} names no CPU model. Write it like x86_64:Haswell or s390x:max.")
+    return target.on_cpu(cpu)
+
+
+def parse_targets(lists: Iterable[str], settings: Settings) -> tuple[Target, ...]:
+    """Reads comma lists. QEMU's CPU features, as in `s390x:max,vx=off`, stay with their target."""
+    spellings: list[str] = []
+    for item in split_lists(lists):
+        if spellings and ":" in spellings[-1] and ":" not in item and ("=" in item or item[0] in "+-"):
+            spellings[-1] += f",{item}"
+        elif item.lower() == "all":
+            spellings += [arch.name for arch in ARCHITECTURES]
+        else:
+            spellings.append(item)
+    return tuple(dict.fromkeys(parse_target(spelling, settings) for spelling in spellings))
+
+
+def split_lists(lists: Iterable[str]) -> list[str]:
+    return [item.strip() for text in lists for item in text.split(",") if item.strip()]

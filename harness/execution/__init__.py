@@ -1,0 +1,1 @@
+"""Sends a model along a route to warm guests, and brings back a trial."""

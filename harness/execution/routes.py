@@ -1,0 +1,92 @@
+"""A route says where a model runs: its producer, its format, the runtime, the target and the runtime's set-up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from archdiff.harness import runtimes
+from archdiff.harness.config.targets import NATIVE, Target, native
+from archdiff.harness.execution.guests import why_missing
+from archdiff.harness.guest.adapter import Converter, Runtime
+from archdiff.harness.models.formats import Format
+from archdiff.reports.results import Gap, Tuning
+
+
+@dataclass(frozen=True)
+class Step:
+    converter: type[Converter]
+    target: Target
+
+
+@dataclass(frozen=True)
+class Route(Tuning):
+    """A rerun for triage is the same route with one field changed. The cause is the field that made the difference."""
+
+    runtime: type[Runtime]
+    target: Target
+    format: Format
+    producer: Target | None = None
+    """None is the usual place: the host, or the consumer's control for a file that only its version can read."""
+    disabled_passes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        place = f"{self.producer.name}-to-{self.target.name}" if self.producer else self.target.name
+        return "-".join([self.format.name, self.runtime.name, place, *self.tuning_words])
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The keywords for a row of a report."""
+        return {"arch": self.target.name, "runtime": self.runtime.name, "format": self.format.name, **self.tuning}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the adapter finds in `Job.options`."""
+        passes = {"disabled_passes": self.disabled_passes} if self.disabled_passes else {}
+        return {name: value for name, value in self.tuning.items() if name != "optimized"} | passes
+
+    @property
+    def on_control(self) -> Route:
+        return replace(self, target=self.target.control)
+
+    @property
+    def unoptimized(self) -> Route | None:
+        """None if that would change nothing."""
+        return replace(self, optimized=False) if self.optimized and self.runtime.has_optimizer else None
+
+    def tuned(self, tuning: Tuning) -> Route:
+        return replace(self, **{axis.name: getattr(tuning, axis.name) for axis in fields(Tuning)})
+
+    def writing(self, source: str) -> Step | None:
+        """The step that makes this route's format from files in the format `source`, if one is needed."""
+        saved_again = self.producer and self.format.is_direct and self.format.writers
+        if source == self.format.read_as and not saved_again:
+            return None
+        writers = [runtimes.converter(name) for name in self.format.writers]
+        same_library = writers[0].needs(self.target.arch.name) == self.runtime.needs(self.target.arch.name)
+        producer = self.producer or (self.target.control if same_library and writers[0].fork_safe else native())
+        return Step(next((each for each in writers if not why_missing(producer, each)), writers[0]), producer)
+
+    def preparation(self) -> Step | None:
+        """The step that turns the format into the runtime's own, such as a compiler."""
+        name = self.runtime.prepared_by(self.format.read_as, self.reader)
+        return Step(runtimes.converter(name), native()) if name else None
+
+    def steps(self, source: str) -> list[Step]:
+        return [step for step in (self.writing(source), self.preparation()) if step]
+
+    @property
+    def reader(self) -> str:
+        return NATIVE if self.target.is_native else self.target.arch.name
+
+    def why_missing(self, source: str) -> str:
+        if self.producer and not self.producer.is_native and not self.format.writers:
+            return f"only the host writes {self.format.name}"
+        for step in self.steps(source):
+            if reason := why_missing(step.target, step.converter):
+                return f"{step.converter.name} on {step.target.name}: {reason}"
+        return ""
+
+    def gap(self, reason: str, required: bool = False) -> Gap:
+        return Gap(reason, required, arch=self.target.name, runtime=self.runtime.name, format=self.format.name)

@@ -1,0 +1,223 @@
+"""The host's end of a guest: it starts it, checks it, keeps requests in flight and starts it again when it is lost."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from archdiff.harness.config import architectures
+from archdiff.harness.config.architectures import Architecture
+from archdiff.harness.engines.base import Channel, ChannelLost
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.execution.messages import Outcome, Request, bounded_text, outcome_in
+from archdiff.harness.guest import wire
+from archdiff.harness.guest.adapter import Tool
+
+READY = b"archdiff-ready\n"
+# One line, so that an interactive Python can take it from its input where a command line cannot be quoted.
+LOADER = (
+    f"import json,os,sys;_=os.write(1,{READY!r});c=json.loads(sys.stdin.buffer.readline());"
+    "exec(c['boot'],g:={});g['boot'](c)"
+)
+START_SECONDS = 600
+SLACK_SECONDS = 30
+MAX_BANNER = 1 << 16
+HISTORY = 128
+MAX_REMEMBERED_BYTES = 1 << 18
+
+
+class StartFailed(HarnessError):
+    pass
+
+
+@dataclass(eq=False)
+class Ticket:
+    request: Request
+    outcome: Outcome | None = None
+    mishaps: int = 0
+
+
+class Session:
+    def __init__(
+        self,
+        name: str,
+        tool: type[Tool],
+        arch: Architecture,
+        connect: Callable[[], Channel],
+        memory_mb: int,
+        warmups: Sequence[Request] = (),
+    ) -> None:
+        """`connect` starts a Python that runs LOADER. Nothing starts before the first request."""
+        self.name, self._tool, self._arch, self._connect = name, tool, arch, connect
+        self._memory_mb, self._warmups = memory_mb, warmups if tool.fork_safe else ()
+        self.channel: Channel | None = None
+        self._hello: dict[str, str] | None = None
+        self._in_flight: dict[int, Ticket] = {}
+        self._sent = 0
+        self._history: deque[Request] = deque(maxlen=HISTORY)
+
+    @property
+    def hello(self) -> dict[str, str]:
+        """The guest's version, machine, byte order, Python and numpy."""
+        if self._hello is None:
+            self._ready()
+        return self._hello or {}
+
+    def submit(self, request: Request) -> Ticket:
+        """Returns at once, so that the host can prepare the next model while the guest works."""
+        self._ready()
+        ticket = Ticket(request)
+        self._send(ticket)
+        if sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES:
+            self._history.append(request)
+        return ticket
+
+    def history_before(self, request: Request) -> list[Request]:
+        """The last small requests before this one, which may have left state in the worker."""
+        return list(takewhile(lambda earlier: earlier is not request, self._history))
+
+    def wait(self, ticket: Ticket) -> Outcome:
+        while ticket.outcome is None:
+            self._receive()
+        return ticket.outcome
+
+    def call(self, request: Request) -> Outcome:
+        return self.wait(self.submit(request))
+
+    def retire_worker(self) -> None:
+        """Gives later requests a worker that has run none of the earlier ones."""
+        if self.channel:
+            self.channel.send(wire.encode({"type": "retire"}))
+
+    def close(self) -> None:
+        channel, self.channel = self.channel, None
+        if channel:
+            channel.close()
+
+    def _send(self, ticket: Ticket) -> None:
+        assert self.channel
+        self._sent += 1
+        self._in_flight[self._sent] = ticket
+        self.channel.send(ticket.request.encode(self._sent))
+
+    def _ready(self) -> Channel:
+        if self.channel is None:
+            try:
+                self._start()
+            except StartFailed:
+                # Once more, in case it was killed or a warm-up model was too much for the runtime.
+                self._warmups = ()
+                self._start()
+            waiting, self._in_flight = self._in_flight, {}
+            for ticket in waiting.values():
+                self._send(ticket)
+        assert self.channel
+        return self.channel
+
+    def _start(self) -> None:
+        channel = self.channel = self._connect()
+        deadline = time.monotonic() + START_SECONDS
+        try:
+            banner = b""
+            while not banner.endswith(READY):  # a login may print first
+                banner += channel.take(1, deadline)
+                if len(banner) > MAX_BANNER:
+                    raise ChannelLost("it printed something other than the worker's greeting")
+            channel.send(self._boot_line())
+            self._self_check(_read(channel, deadline, 0)[0])
+            for request in self._warmups:
+                channel.send(request.encode(0))
+                _read(channel, time.monotonic() + request.timeout + SLACK_SECONDS, request.max_reply)
+        except (ChannelLost, wire.WireError) as error:
+            self.close()
+            last_words = " | ".join(channel.stderr.splitlines()[-4:])[-700:]
+            raise StartFailed(f"{self.name} did not start: {error}. {last_words}".strip()) from error
+        except BaseException:
+            self.close()
+            raise
+
+    def _boot_line(self) -> bytes:
+        guest = {path.stem: path.read_text() for path in Path(wire.__file__).parent.glob("[a-z]*.py")}
+        sources = {f"archdiff.harness.guest.{name}": text for name, text in guest.items()}
+        for base in self._tool.__mro__[:-1]:
+            sources[base.__module__] = inspect.getsource(sys.modules[base.__module__])
+        config = {
+            "boot": guest["boot"],
+            "sources": sources,
+            "module": self._tool.__module__,
+            "class": self._tool.__name__,
+            "warmups": len(self._warmups),
+            "memory": self._memory_mb << 20,
+        }
+        return json.dumps(config).encode() + b"\n"
+
+    def _self_check(self, header: dict[str, Any]) -> None:
+        if (header.get("type"), header.get("protocol")) != ("hello", wire.PROTOCOL):
+            raise wire.WireError(f"it does not speak protocol {wire.PROTOCOL}")
+        keys = ("version", "machine", "byte_order", "python", "numpy")
+        hello = {key: bounded_text(header.get(key, ""))[:100] for key in keys}
+        if architectures.find(hello["machine"]) != self._arch or hello["byte_order"] != self._arch.byte_order:
+            raise HarnessError(
+                f"{self.name} failed its self-check: it should be {self._arch.name}, {self._arch.byte_order}-endian, "
+                f"and is {hello['machine']}, {hello['byte_order']}-endian. Correct the target's arch."
+            )
+        self._hello = hello
+
+    def _receive(self) -> None:
+        """Settles or resends the oldest request in flight."""
+        channel = self._ready()
+        number, ticket = next(iter(self._in_flight.items()))
+        # After a crash, a runtime that cannot be forked is imported anew.
+        slack = SLACK_SECONDS if self._tool.fork_safe else START_SECONDS
+        deadline = time.monotonic() + ticket.request.timeout + slack
+        try:
+            frame = _read(channel, deadline, ticket.request.max_reply)
+            if frame[0].get("type") == "hello" and not self._tool.fork_safe:
+                frame = self._after_hellos(channel, deadline, ticket.request.max_reply)
+            outcome = outcome_in(frame, number)
+        except (ChannelLost, wire.WireError) as error:
+            self._lost(number, error, channel.stderr)
+            return
+        del self._in_flight[number]
+        if outcome.status == "broken":
+            raise HarnessError(f"{self.name} has no room for its files. Free some disk space. ({outcome.message})")
+        if outcome.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP") and not ticket.mishaps:
+            ticket.mishaps += 1  # these come from outside, unless the same model draws one again
+            self._send(ticket)
+        else:
+            ticket.outcome = outcome
+
+    @staticmethod
+    def _after_hellos(channel: Channel, deadline: float, max_reply: int) -> wire.Frame:
+        while (frame := _read(channel, deadline, max_reply))[0].get("type") == "hello":
+            if time.monotonic() > deadline:
+                raise ChannelLost("it stopped answering")
+        return frame
+
+    def _lost(self, number: int, error: Exception, stderr: str) -> None:
+        """The next request starts another guest, which gets all that was in flight."""
+        self.close()
+        ticket = self._in_flight[number]
+        ticket.mishaps += 1
+        if ticket.mishaps < 2:
+            return
+        del self._in_flight[number]
+        if isinstance(error, ChannelLost):
+            raise HarnessError(
+                f"{self.name} was lost twice in a row: {error}. Is something killing it, or is the machine out of "
+                f"memory? {stderr[-500:]}".strip()
+            ) from error
+        stage = "convert" if ticket.request.type == "convert" else "run"
+        ticket.outcome = Outcome("crash", stage, message=f"corrupted the worker's reply: {error}", stderr=stderr)
+
+
+def _read(channel: Channel, deadline: float, max_payload: int) -> wire.Frame:
+    return wire.read(lambda size: channel.take(size, deadline), max_payload)

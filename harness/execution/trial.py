@@ -1,0 +1,86 @@
+"""One artifact on one route, with its verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from archdiff.generators.artifact import Artifact
+from archdiff.harness.compare import Comparison, compare
+from archdiff.harness.config.targets import NATIVE, Target
+from archdiff.harness.execution.messages import Outcome, Request
+from archdiff.harness.execution.routes import Route, Step
+from archdiff.harness.execution.symptoms import outline
+from archdiff.harness.guest.adapter import Tool
+from archdiff.reports.results import FAILURES, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    route: Route
+    artifact: Artifact
+    request: Request
+    """The last request, which holds the exact bytes that the outcome is about."""
+    outcome: Outcome
+    written: Mapping[str, bytes] | None
+    """The files in the route's format; None if writing them failed."""
+    stopped_at: Step | None = None
+    """The converter that failed, if the runtime never got the model."""
+    contradicted: bool = False
+    """Reruns have shown that the runtime can do what it refuses here."""
+
+    @property
+    def ran_in(self) -> tuple[Target, type[Tool]]:
+        step = self.stopped_at
+        return (step.target, step.converter) if step else (self.route.target, self.route.runtime)
+
+    @property
+    def tool(self) -> type[Tool]:
+        return self.ran_in[1]
+
+    @property
+    def producer(self) -> str:
+        writing = self.route.writing(self.artifact.format)
+        return writing.target.name if writing else NATIVE
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        return compare(self.artifact.readings, self.outcome.outputs) if self.outcome.status == "ok" else None
+
+    @property
+    def verdict(self) -> Verdict:
+        return "error" if self.contradicted else self._manner[0]
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in ("pass", "inconclusive")
+
+    @property
+    def detail(self) -> str:
+        return self.comparison.detail if self.comparison else self.outcome.message
+
+    @cached_property
+    def symptom(self) -> str:
+        if self.comparison:
+            return self.comparison.symptom
+        return self.outcome.signal or outline(self.outcome.message, [*self.artifact.inputs, *self.artifact.outputs])
+
+    def fails_like(self, other: Trial) -> bool:
+        return other.failed and self.ends_like(other)
+
+    def ends_like(self, other: Trial) -> bool:
+        return self._manner == other._manner
+
+    def judged_like(self, other: Trial) -> Trial:
+        """A refusal is false if the same refusal of a larger model was."""
+        return replace(self, contradicted=True) if other.contradicted and self.ends_like(other) else self
+
+    @property
+    def _manner(self) -> tuple[Verdict, str, str]:
+        verdict = self.comparison.verdict if self.comparison else self.outcome.status
+        return verdict, self.outcome.stage, self.symptom  # type: ignore[return-value]

@@ -1,0 +1,155 @@
+"""The job behind `archdiff run`: a campaign in this process, or in several."""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hypothesis.database import DirectoryBasedExampleDatabase
+
+from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
+from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
+from archdiff.harness.progress import Display, Silent, Update
+from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.run import Run, recorded_run
+from archdiff.reports.codec import ReportError
+from archdiff.reports.folder import claim, clear_jobs, job_folders
+from archdiff.reports.matrix import compared
+from archdiff.reports.merge import merge_folders
+from archdiff.reports.results import Part, Report
+from archdiff.reports.write import write_reports
+
+DEFAULT_EXAMPLES = 200
+PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class _Work:
+    selection: Selection
+    budget: Budget
+    folder: Path
+    remember: bool
+    part: Part
+
+
+def fuzz(
+    selection: Selection, folder: Path, examples: int | None, seconds: float | None, jobs: int, remember: bool
+) -> Report:
+    number, parts = selection.shard
+    budget = Budget(selection.seed, examples or (None if seconds else DEFAULT_EXAMPLES), seconds)
+    work = _Work(selection, budget.part(number - 1, parts), folder, remember, selection.part("run"))
+    if jobs > 1:
+        return _in_jobs(work, jobs)
+    display = Display()
+    with recorded_run(selection, folder, display, work.part) as run:
+        campaign = _campaign(run, work)
+        with display.task("Running models") as update:
+            campaign.go(lambda models, spent: _tell(update, work.budget, models, spent, len(run.recorder.findings)))
+    return run.recorder.report
+
+
+def _campaign(run: Run, work: _Work) -> Campaign:
+    selection, recorder = work.selection, run.recorder
+    recorder.summary.seeds = [selection.seed]
+    routes, gaps = selection.matrix.plan()
+    for gap in gaps:
+        recorder.add_gap(gap)
+    routes = [route for route in routes if run.start(route, route.format.written, not selection.matrix.all_runtimes)]
+    database = DirectoryBasedExampleDatabase(selection.settings.cache / "hypothesis") if work.remember else None
+    campaign = Campaign(run, routes, selection.families, work.budget, database)
+    for family in (family for family in selection.families if family not in campaign.families):
+        for route in routes:
+            recorder.add_gap(route.gap(f"{route.format.name} cannot express the family {family}"))
+    return campaign
+
+
+def _tell(update: Update, budget: Budget, models: int, spent: float, findings: int) -> None:
+    done = budget.done(models, spent)
+    if done and spent:
+        minutes, seconds = divmod(round(spent / done - spent), 60)
+        update(f"{models} models, {models / spent:.1f}/s, {findings} findings, {minutes}:{seconds:02} left", done)
+
+
+def _in_jobs(work: _Work, count: int) -> Report:
+    """Each job is a shard in a process of its own. The first builds what is missing, while the others wait."""
+    context, folder, started = multiprocessing.get_context("spawn"), work.folder, time.monotonic()
+    shares = [
+        replace(
+            work,
+            budget=work.budget.part(number, count),
+            folder=folder / "jobs" / str(number),
+            part=replace(work.part, id=f"{work.part.id}-{number}"),
+        )
+        for number in range(count)
+    ]
+    for each in (work, *shares):
+        claim(each.folder)
+    clear_jobs(folder)
+    tallies = [context.RawArray("d", 3) for _ in shares]
+    jobs = [context.Process(target=_job, args=(shares[n], tallies[n], n == 0, os.getpid())) for n in range(count)]
+    interrupted = False
+    try:
+        for job in jobs:
+            job.start()
+        _watch(jobs, tallies, work.budget)
+    except KeyboardInterrupt:
+        interrupted = True
+    with undisturbed():
+        for job in (job for job in jobs if job.pid):
+            job.terminate()
+            job.join()
+        report = merge_folders(job_folders(folder), folder)
+        summary = report.summary
+        summary.seconds = round(time.monotonic() - started, 2)
+        summary.complete &= not interrupted and not any(job.exitcode for job in jobs)
+        summary.parts, summary.lacking = [replace(work.part, compared=any(map(compared, report.cells)))], []
+        write_reports(report, folder)
+        clear_jobs(folder)
+    if summary.error:
+        usage = any(job.exitcode == UsageError.exit_status for job in jobs)
+        raise (UsageError if usage else HarnessError)(summary.error)
+    return report
+
+
+def _watch(jobs: list[Any], tallies: list[Any], budget: Budget) -> None:
+    def running() -> bool:
+        multiprocessing.connection.wait([job.sentinel for job in jobs if job.is_alive()], 0.25)
+        return any(job.is_alive() for job in jobs) and not any(job.exitcode for job in jobs)
+
+    while running() and not any(tally[1] for tally in tallies):
+        pass
+    with Display().task(f"Running models in {len(jobs)} jobs") as update:
+        while running():
+            models, spent, findings = zip(*tallies, strict=True)
+            _tell(update, budget, int(sum(models)), max(spent), int(max(findings)))
+
+
+def _job(work: _Work, tally: Any, speaks: bool, parent: int) -> None:
+    os.setsid()  # Ctrl-C reaches the parent alone, which then tells each job once
+    interrupt_on_termination()
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
+    if os.getppid() != parent:
+        return
+    try:
+        with recorded_run(work.selection, work.folder, Display() if speaks else Silent(), work.part) as run:
+            _campaign(run, work).go(_tally_into(tally, run))
+    except ArchdiffError as error:
+        raise SystemExit(error.exit_status) from None
+    except (KeyboardInterrupt, ReportError):
+        raise SystemExit(HarnessError.exit_status) from None
+
+
+def _tally_into(tally: Any, run: Run) -> Callable[[int, float], None]:
+    def note(models: int, spent: float) -> None:
+        tally[:] = models, spent, len(run.recorder.findings)
+
+    return note

@@ -1,0 +1,141 @@
+"""Turns the options of either front into settings, and into the routes that they ask for."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from archdiff.generators.families import FAMILIES
+from archdiff.harness import runtimes
+from archdiff.harness.config.settings import Settings, load_settings
+from archdiff.harness.config.targets import Target, parse_targets, split_lists
+from archdiff.harness.config.userfiles import choose
+from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.guests import why_missing
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.guest.adapter import Runtime
+from archdiff.harness.models.formats import FORMATS, Format
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.reports.results import Gap, Part
+
+MODES = {"on": (True,), "off": (False,), "both": (True, False)}
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """What the user asked for. An empty list means the defaults."""
+
+    targets: Sequence[Target]
+    runtimes: Sequence[type[Runtime]] = ()
+    all_runtimes: bool = False
+    formats: Sequence[Format] = ()
+    all_formats: bool = False
+    producers: Sequence[Target] = ()
+    optimizations: Sequence[bool] = ()
+
+    def runtimes_for(self, target: Target) -> list[type[Runtime]]:
+        if self.runtimes:
+            return list(self.runtimes)
+        everything = runtimes.all_runtimes()
+        if self.all_runtimes:
+            return everything
+        if self.formats:
+            everything = [each for each in everything if any(f.read_as in each.formats for f in self.formats)]
+        if target.is_native:
+            return [each for each in everything if not why_missing(target, each)] or everything[:1]
+        places = ("everywhere", "images") if target.has_debians_runtimes else ("everywhere",)
+        # A subclass from another package does not inherit its place among the defaults.
+        return [each for each in everything if vars(each).get("by_default") in places] or everything[:1]
+
+    def variants(self, route: Route) -> Iterator[Route]:
+        """The route with every producer and set-up that was asked for. Its own stand where none was."""
+        modes = self.optimizations if route.runtime.has_optimizer else ()
+        producers: Sequence[Target | None] = self.producers
+        for producer, optimized in itertools.product(producers or [route.producer], modes or [route.optimized]):
+            yield replace(route, producer=producer, optimized=optimized)
+
+    def plan(self) -> tuple[list[Route], list[Gap]]:
+        """The routes for generated models. A runtime or a format that was named and has none is a required gap."""
+        routes, gaps = [], []
+        for target in self.targets:
+            for runtime in self.runtimes_for(target):
+                missing = why_missing(target, runtime)
+                asked = [] if missing else self._routes(target, runtime)
+                reasons = {route: route.why_missing(route.format.written) for route in asked}
+                usable = [route for route, reason in reasons.items() if not reason]
+                required = bool(self.runtimes) and not usable
+                routes += usable
+                gaps += [route.gap(reason, required) for route, reason in reasons.items() if reason]
+                if not reasons:
+                    reason = missing or f"it reads only {', '.join(runtime.formats)}"
+                    gaps.append(Gap(reason, required, arch=target.name, runtime=runtime.name))
+        for format in (each for each in self.formats if not any(route.format == each for route in routes)):
+            reason = f"--format {format.name} was asked for, and no runtime that was chosen can take it here"
+            first = self.targets[0]
+            gaps.append(Route(self.runtimes_for(first)[0], first, format).gap(reason, required=True))
+        return routes, list(dict.fromkeys(gaps))
+
+    def _routes(self, target: Target, runtime: type[Runtime]) -> Iterator[Route]:
+        for format in self.formats or FORMATS.values():
+            # A runtime's own saved formats are most of what a producer is for.
+            saved = self.producers and not format.is_direct
+            if format.read_as in runtime.formats and (self.formats or self.all_formats or format.by_default or saved):
+                yield from self.variants(Route(runtime, target, format))
+
+
+@dataclass(frozen=True)
+class Selection:
+    settings: Settings
+    matrix: Matrix
+    known: KnownFindings
+    families: tuple[str, ...] = ()
+    """Empty for all."""
+    seed: int = 0
+    shard: tuple[int, int] = (1, 1)
+
+    def part(self, job: str) -> Part:
+        """A new run of this selection, by which a merge knows it."""
+        matrix = self.matrix
+        chosen = {
+            "arch": [each.name for each in matrix.targets],
+            "runtime": ["all"] if matrix.all_runtimes else [each.name for each in matrix.runtimes],
+            "format": ["all"] if matrix.all_formats else [each.name for each in matrix.formats],
+            "producer-arch": [each.name for each in matrix.producers],
+            "family": self.families,
+            "seed": [str(self.seed)],
+        }
+        options = (f"--{option}={','.join(sorted(names))}" for option, names in chosen.items() if names)
+        return Part(uuid.uuid4().hex, " ".join([job, *options]), *self.shard)
+
+
+def select(options: Namespace, default_arch: str | None = None, folder: Path | None = None) -> Selection:
+    """Options that a command does not have count as not given."""
+    given = vars(options)
+
+    def names(option: str, valid: list[str]) -> tuple[list[str], bool]:
+        chosen = [choose(option, name, [*valid, "all"]) for name in split_lists(given.get(option) or ())]
+        return ([], True) if "all" in chosen else (list(dict.fromkeys(chosen)), False)
+
+    settings = load_settings(given.get("settings"), folder)
+    settings = replace(settings, engine=given.get("engine") or settings.engine)
+    targets = parse_targets(given.get("arch") or ([default_arch] if default_arch else ()), settings)
+    if not targets:
+        raise UsageError("Name an architecture, such as --arch s390x. `archdiff doctor` lists them.")
+    runtime_names, all_runtimes = names("runtime", runtimes.runtime_names())
+    format_names, all_formats = names("format", list(FORMATS))
+    matrix = Matrix(
+        targets,
+        [runtimes.runtime(name) for name in runtime_names],
+        all_runtimes,
+        [FORMATS[name] for name in format_names],
+        all_formats,
+        parse_targets(given.get("producer_arch") or (), settings),
+        MODES.get(given.get("optimizations") or "", ()),
+    )
+    known = KnownFindings() if given.get("no_known") else KnownFindings.load(settings.known)
+    families = tuple(names("family", list(FAMILIES))[0])
+    return Selection(settings, matrix, known, families, given.get("seed") or 0, given.get("shard") or (1, 1))

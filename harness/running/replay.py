@@ -1,0 +1,91 @@
+"""The job behind `archdiff replay`: a stored case, run as it was when it failed."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from archdiff.generators.artifact import Inexpressible
+from archdiff.harness import runtimes
+from archdiff.harness.casefiles.stored import StoredCase
+from archdiff.harness.config.settings import Settings
+from archdiff.harness.config.targets import Target, parse_target
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.adapter import Runtime
+from archdiff.harness.models.formats import Format
+from archdiff.harness.progress import Display
+from archdiff.harness.running.plan import Matrix, Selection
+from archdiff.harness.running.run import CASES, Run, recorded_run
+from archdiff.harness.triage.pipeline import Sighting
+from archdiff.reports.merge import replay_command
+from archdiff.reports.results import Report
+
+TRIES_IF_INTERMITTENT = 10
+
+
+def replay(path: Path, case: StoredCase, selection: Selection, folder: Path | None) -> Report:
+    with tempfile.TemporaryDirectory() as scratch:
+        with recorded_run(selection, folder or Path(scratch), Display(), selection.part("replay")) as run:
+            run.recorder.summary.models = 1
+            for target in selection.matrix.targets:
+                for runtime in selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]:
+                    route = stored_route(case, target, runtime, selection.settings)
+                    if case.format.read_as not in runtime.formats:
+                        run.recorder.add_gap(route.gap(f"it reads only {', '.join(runtime.formats)}", required=True))
+                    elif run.start(route, case.subject.artifact(case.format).format, required=True):
+                        run_case(run, case, route)
+        report = run.recorder.report
+    report.findings = [replace(each, repeat=replay_command(path, each.arch)) for each in report.findings]
+    return report
+
+
+def stored_route(case: StoredCase, target: Target, runtime: type[Runtime], settings: Settings) -> Route:
+    producer = parse_target(case.producer, settings) if case.producer else None
+    return Route(runtime, target, case.format, producer).tuned(case.finding)
+
+
+def routes_for(case: StoredCase, stored: Route, matrix: Matrix) -> Iterator[Route]:
+    """The stored route, with whatever the options change about it."""
+    formats = [each for each in matrix.formats if _can_be(case, each)] or [case.format]
+    for format in (each for each in formats if each.read_as in stored.runtime.formats):
+        yield from matrix.variants(replace(stored, format=format))
+
+
+def _can_be(case: StoredCase, format: Format) -> bool:
+    try:
+        return bool(case.subject.artifact(format))
+    except Inexpressible:
+        return False
+
+
+def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting | None]:
+    artifact, stored = case.subject.artifact(route.format), case.finding
+    own_runtime = route.runtime.name == stored.runtime
+    session = run.guests.session(route.target, route.runtime)
+    for request in case.earlier if own_runtime else ():
+        session.call(request)
+    for _ in range(TRIES_IF_INTERMITTENT if stored.stability == "intermittent" else 1):
+        trial = run.executor.run(route, artifact)
+        if own_runtime and (trial.verdict, stored.verdict, trial.symptom) == ("unsupported", "error", stored.symptom):
+            trial = replace(trial, contradicted=True)
+        if trial.failed:
+            break
+    same_route = own_runtime and (route.format, route.tuning) == (case.format, stored.tuning)
+    same_place = route.target.name == stored.arch or stored.cause in ("optimizer", "converter", "runtime")
+    sighting: Sighting | None
+    if same_route and same_place and (trial.verdict, trial.symptom) == (stored.verdict, stored.symptom):
+        # The same bytes fail in the same way, so this is the same finding, whatever a later triage would call it.
+        version = run.executor.version(route)
+        finding = replace(stored, arch=route.target.name, version=version, message=trial.detail, case=case.name)
+        sighting = Sighting(run.triage.known.marked(finding), case.subject, trial, case.earlier)
+    else:
+        trial, sighting = run.triage.examine(case.subject, trial)
+    run.record(case.name, CASES, trial, sighting)
+    if trial.passed and same_route and same_place:
+        run.recorder.replayed.add(stored.id)
+    if case.earlier:
+        session.retire_worker()
+    return trial, sighting

@@ -1,0 +1,125 @@
+"""What every job shares: a bench of guests and triage, a recorder, and how a trial becomes a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from archdiff.harness.casefiles.pack import pack
+from archdiff.harness.config.settings import Settings
+from archdiff.harness.errors import HarnessError, Unavailable
+from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.guests import Guests
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.interrupts import undisturbed
+from archdiff.harness.models.subject import Subject
+from archdiff.harness.progress import Display
+from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.recorder import FolderRecorder, Recorder
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.reports.results import Part, Result, Verdict
+
+CASES = "cases"
+"""The family of given models and regression cases."""
+DETAIL_LENGTH = 300
+
+
+@dataclass(frozen=True)
+class Run:
+    """One process's guests and triage. `replace` gives it another recorder, as each pytest test has."""
+
+    executor: Executor
+    triage: Triage
+    recorder: Recorder = field(default_factory=Recorder)
+
+    @classmethod
+    def open(cls, settings: Settings, display: Display, known: KnownFindings) -> Run:
+        executor = Executor(Guests(settings, display))
+        return cls(executor, Triage(executor, known))
+
+    @property
+    def guests(self) -> Guests:
+        return self.executor.guests
+
+    @property
+    def settings(self) -> Settings:
+        return self.executor.settings
+
+    def start(self, route: Route, source: str, required: bool) -> bool:
+        """Starts the route's guests. One that cannot be had becomes a gap."""
+        try:
+            if reason := route.why_missing(source):
+                raise Unavailable(reason)
+            self.executor.start(route, source)
+        except Unavailable as error:
+            self.recorder.add_gap(route.gap(str(error), required))
+            return False
+        self.recorder.report.environments |= self.guests.environments
+        return True
+
+    def settle(self, subject: Subject, family: str, trial: Trial) -> Sighting | None:
+        """Records the trial, and returns the sighting of a fault if it was one."""
+        trial, sighting = self.triage.examine(subject, trial)
+        self.record(subject.name, family, trial, sighting)
+        return sighting
+
+    def record(
+        self,
+        case: str,
+        family: str,
+        trial: Trial,
+        sighting: Sighting | None = None,
+        verdict: Verdict | None = None,
+        detail: str = "",
+    ) -> None:
+        route = trial.route
+        if sighting:
+            finding = replace(sighting.finding, count=1, archs=[route.target.name])
+            self.recorder.add_finding(finding, lambda: pack(sighting, self._environments(sighting.trial)))
+            self.recorder.report.environments |= self.guests.environments
+        result = Result(
+            case,
+            verdict or trial.verdict,
+            sighting.finding.id if sighting else None,
+            family,
+            " ".join((detail or trial.detail).split())[:DETAIL_LENGTH],
+            producer=trial.producer,
+            version=self.executor.version(route),
+            **route.place,
+        )
+        self.recorder.add_result(result, trial.outcome.seconds, listed=family == CASES or result.verdict != "pass")
+
+    def _environments(self, trial: Trial) -> dict[str, dict[str, Any]]:
+        """The consumer's, the control's, and those of the converters on the way."""
+        route = trial.route
+        names = [f"{route.runtime.name}@{each.name}" for each in (route.target, route.target.control)]
+        names += [f"{step.converter.name}@{step.target.name}" for step in route.steps(trial.artifact.format)]
+        return {name: self.guests.environments[name] for name in names if name in self.guests.environments}
+
+    def close(self) -> None:
+        self.guests.close()
+
+
+@contextmanager
+def recorded_run(selection: Selection, folder: Path, display: Display, part: Part) -> Iterator[Run]:
+    """However the block ends, the guests end and the results so far are written. An interruption ends it quietly."""
+    recorder = FolderRecorder(folder, part)
+    run = replace(Run.open(selection.settings, display, selection.known), recorder=recorder)
+    try:
+        yield run
+    except KeyboardInterrupt:
+        recorder.summary.complete = False
+    except Exception as error:
+        recorder.summary.complete, recorder.summary.error = False, str(error) or type(error).__name__
+        raise
+    finally:
+        with undisturbed():
+            run.close()
+            # A full disk has been reported once already.
+            with suppress(*([HarnessError] if recorder.summary.error else [])):
+                recorder.finish(selection.known)

@@ -1,0 +1,74 @@
+"""The job behind `archdiff doctor`: what each runtime can do on each target."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from archdiff.harness.config import architectures
+from archdiff.harness.config.settings import Settings
+from archdiff.harness.config.targets import Target
+from archdiff.harness.engines import open_engine
+from archdiff.harness.errors import HarnessError
+from archdiff.harness.execution.guests import recipe_of
+from archdiff.harness.guest.adapter import Runtime
+from archdiff.harness.images import cache
+from archdiff.harness.images.store import ImageStore
+from archdiff.harness.progress import Display
+from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.plan import Matrix, Selection
+from archdiff.harness.running.run import Run
+from archdiff.reports.wording import one_line
+
+MODELS = 8
+FAMILIES = ("batchnorm-first", "empty-scale", "zoomed-interp", "reshape-pad")
+
+
+@dataclass(frozen=True)
+class Square:
+    text: str = ""
+    reason: str = ""
+    """Why it is empty."""
+
+
+def machine(settings: Settings) -> list[str]:
+    try:
+        docker = f"{open_engine('docker', settings, Display()).name} answers"
+    except HarnessError as error:
+        docker = one_line(str(error), 300)
+    lacking = [name for name in ("apt-get", "dpkg-deb", "perl", "tar") if not shutil.which(name)]
+    existing = next(folder for folder in (settings.cache, *settings.cache.parents) if folder.exists())
+    return [
+        f"archdiff {version('archdiff')} on {architectures.host().name}, Python {sys.version.split()[0]}",
+        f"Engines: {docker}; qemu is always there",
+        f"Images: Debian {settings.suite} from {settings.mirror or 'the default mirror'}"
+        + (f"; building them needs {', '.join(lacking)}, as on Debian or Ubuntu" if lacking else ""),
+        f"Cache: {settings.cache}, with {shutil.disk_usage(existing).free / 1e9:.0f} GB free",
+    ]
+
+
+def expected(selection: Selection, target: Target, runtime: type[Runtime]) -> Square:
+    routes, gaps = Matrix([target], [runtime]).plan()
+    if not routes:
+        return Square(reason=gaps[0].reason)
+    if not target.is_stock:
+        return Square("installed" if target.is_native else "your build")
+    entry = cache.read(ImageStore(selection.settings, Display()).folder_of(recipe_of(target, runtime)))
+    return Square(entry.facts["self_check"]["version"] if entry else "on demand")
+
+
+def tried(selection: Selection, target: Target, runtime: type[Runtime]) -> Square:
+    """The version, and how many of a few models passed in the runtime's first format."""
+    routes, gaps = Matrix([target], [runtime]).plan()
+    run = Run.open(selection.settings, Display(), selection.known)
+    with contextlib.closing(run), run.guests.display.task(f"Running {runtime.name} on {target.name}"):
+        if not (routes and run.start(routes[0], routes[0].format.written, required=False)):
+            return Square(reason=[*run.recorder.report.gaps, *gaps][0].reason)
+        Campaign(run, routes[:1], FAMILIES, Budget(examples=MODELS)).go()
+    cells = run.recorder.report.cells
+    verdicts = sum((Counter(cell.verdicts) for cell in cells), Counter[str]())
+    return Square(f"{cells[0].version}: {verdicts['pass']}/{verdicts.total()}")

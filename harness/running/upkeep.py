@@ -1,0 +1,71 @@
+"""The jobs behind `archdiff images`: building images ahead of time, and removing old ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import Timeout
+
+from archdiff.harness import runtimes
+from archdiff.harness.config import architectures
+from archdiff.harness.config.settings import Settings
+from archdiff.harness.config.targets import parse_targets
+from archdiff.harness.errors import HarnessError, Unavailable
+from archdiff.harness.execution.guests import Guests, recipe_of
+from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.images import cache
+from archdiff.harness.images.store import ImageStore
+from archdiff.harness.progress import Display
+from archdiff.harness.running.plan import Selection
+
+
+def build(selection: Selection) -> Iterator[tuple[str, bool]]:
+    """A line for each image, and whether it is as it should be."""
+    for asked in selection.matrix.targets:
+        for runtime in selection.matrix.runtimes_for(asked):
+            with contextlib.closing(Guests(selection.settings, Display())) as guests:
+                try:
+                    for target in dict.fromkeys((asked, asked.control)):
+                        version = guests.session(target, runtime).hello["version"]
+                        yield f"{runtime.name} {version} on {target.name}: ready", True
+                except Unavailable as error:
+                    yield f"{runtime.name} on {asked.name}: {error}", selection.matrix.all_runtimes
+
+
+def prune(settings: Settings, everything: bool) -> Iterator[str]:
+    """Removes what is damaged and the images that no current recipe names, with a line for each."""
+    store = ImageStore(settings, Display())
+    current = set() if everything else _current(store, settings)
+    kept = set()
+    for folder, entry in store.entries():
+        if entry and not everything and (folder in current or "self_check" not in entry.facts):
+            kept.add(f"archdiff/{folder.name.lower()}:{entry.facts['id']}")
+            continue
+        try:
+            with cache.lock_of(folder.with_name(folder.name.partition(".partial-")[0])).acquire(timeout=0):
+                cache.remove(folder)
+            yield f"Removed {folder.name}"
+        except Timeout:
+            yield f"Kept {folder.name}, which is being built"
+    if settings.engine != "qemu":
+        yield from _prune_docker(settings, kept)
+
+
+def _current(store: ImageStore, settings: Settings) -> set[Path]:
+    tools: list[type[Tool]] = [*runtimes.all_runtimes(), *map(runtimes.converter, runtimes.converter_names())]
+    targets = parse_targets([*(arch.name for arch in architectures.ARCHITECTURES), *settings.targets], settings)
+    return {store.folder_of(recipe_of(target, tool)) for target in targets if target.is_stock for tool in tools}
+
+
+def _prune_docker(settings: Settings, kept: set[str]) -> Iterator[str]:
+    from archdiff.harness.engines.docker import DockerEngine
+
+    try:
+        engine = DockerEngine(settings, Display())
+    except HarnessError:
+        return
+    for tag in engine.images():
+        if tag not in kept:
+            yield f"Removed {tag} from Docker" if engine.remove_image(tag) else f"Kept {tag}, which is in use"

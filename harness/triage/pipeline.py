@@ -1,0 +1,203 @@
+"""Takes a trial through the stages. The first sighting of a fault is studied in full, later ones only identified."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.messages import Request
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.subject import Subject
+from archdiff.harness.triage import confirm, explain, sign
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.place import Diagnosis, Placer
+from archdiff.harness.triage.reduce import (
+    EFFORT,
+    TRY_EACH_NODE_UP_TO,
+    Reduced,
+    StillFails,
+    reduce,
+    shrink_with_hypothesis,
+)
+from archdiff.harness.triage.reruns import Reruns
+from archdiff.reports.results import Finding
+
+NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
+POLISHED = 16
+"""Hypothesis shrinks the models of this many new findings. The cuts have done most of the work by then."""
+TRIES_A_SECOND, EFFORT_A_SECOND = 3, 100
+"""The setting shrink_seconds counts in these, so that a slow machine gets the same result as a fast one."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A finding with the model that shows it."""
+
+    finding: Finding
+    subject: Subject
+    trial: Trial
+    earlier: Sequence[Request] = ()
+    """What the same worker must run first."""
+
+
+@dataclass(frozen=True)
+class _Lead:
+    """What the stages have made of a failure so far."""
+
+    small: Reduced
+    trial: Trial
+    diagnosis: Diagnosis
+
+
+class Triage:
+    def __init__(self, executor: Executor, known: KnownFindings) -> None:
+        self.reruns, self.known = Reruns(executor), known
+        self._placer, self._seconds = Placer(self.reruns), executor.settings.shrink_seconds
+        self._studied: dict[tuple[str, str], Sighting] = {}
+        """By id and version, since a case must show the version that it names."""
+        self._polished = 0
+
+    def examine(self, subject: Subject, trial: Trial) -> tuple[Trial, Sighting | None]:
+        """The trial that counts, which may be a rerun, and the fault that it shows if any."""
+        if trial.verdict == "unsupported":
+            trial = confirm.review_refusal(self.reruns, subject, trial)
+        if not trial.failed:
+            return trial, None
+        history = self.reruns.session(trial).history_before(trial.request)
+        again = self.reruns.again(trial)
+        if confirm.was_the_machine(trial, again):
+            return again, None
+        steady = self._steady(subject, trial) if again.fails_like(trial) else None
+        sighting = steady or self._unsteady(subject, trial, history, again)
+        return trial, replace(sighting, finding=self.known.marked(sighting.finding))
+
+    def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
+        """None if it turns out to need this worker's past."""
+        lead = self._identify(subject, self._placer.most_direct(subject, trial))
+        if upstream := self._misshapen_head(lead):
+            lead = self._identify(*upstream)
+        finding = self._signed(lead)
+        if (finding.id, finding.version) not in self._studied:
+            # What the control shows too owes nothing to this worker's past, and a fresh one must translate anew.
+            shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
+            if not shown_elsewhere and not self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial):
+                return None
+            self._studied[finding.id, finding.version] = self._study(subject, lead, finding)
+        return self._studied[finding.id, finding.version]
+
+    def _identify(self, subject: Subject, trial: Trial) -> _Lead:
+        first = self._placer.diagnose(subject, trial, thorough=False)
+        if first.mechanism:
+            return _Lead(Reduced(subject, unfinished=NOT_CONFIRMED), trial, first)
+        on_bench = self._still_fails(trial, first)
+        on_target = self._still_fails(trial, replace(first, bench=trial.route))
+        # A model reduced on the control may meet a second fault on the target. Then both must agree at each step.
+        for still_fails in (on_bench, lambda each: on_bench(each) and (on_target(each) or None)):
+            if lead := self._placed(self._reduce(subject, trial, still_fails), trial):
+                return lead
+        return _Lead(Reduced(subject, unfinished=NOT_CONFIRMED), trial, self._placer.diagnose(subject, trial))
+
+    def _placed(self, small: Reduced, trial: Trial) -> _Lead | None:
+        """None unless the small model fails on the target as the trial did."""
+        other = self.reruns.attempt(trial.route, small.subject)
+        if other is None or not other.fails_like(trial):
+            return None
+        other = other.judged_like(trial)
+        return _Lead(small, other, self._placer.diagnose(small.subject, other))
+
+    def _misshapen_head(self, lead: _Lead) -> tuple[Subject, Trial] | None:
+        """A wrong shape upsets whichever op comes next, and is still one fault. A crash stays a finding of its own."""
+        small, trial = lead.small.subject, lead.trial
+        if lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch") or small.size > TRY_EACH_NODE_UP_TO:
+            return None
+        for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
+            if (other := self.reruns.attempt(trial.route, head)) and other.symptom == "shape":
+                return head, other
+        return None
+
+    def _reduce(self, subject: Subject, trial: Trial, still_fails: StillFails) -> Reduced:
+        """Each step that keeps a hang costs the whole time limit, so a hang only loses nodes."""
+        effort = max(EFFORT, int(self._seconds * EFFORT_A_SECOND))
+        return reduce(subject, still_fails, effort, only_cuts=trial.verdict == "timeout")
+
+    def _still_fails(self, trial: Trial, guide: Diagnosis, anew: bool = False) -> StillFails:
+        def still_fails(candidate: Subject) -> bool | None:
+            outcome = self.reruns.attempt(guide.bench or trial.route, candidate, anew)
+            if outcome is None or not outcome.fails_like(trial):
+                return False if outcome and outcome.passed else None
+            contrast = self.reruns.attempt(guide.contrast, candidate) if guide.contrast else None
+            return True if not guide.contrast or (contrast and contrast.passed) else None
+
+        return still_fails
+
+    def _signed(self, lead: _Lead) -> Finding:
+        trial, diagnosis, blamed = lead.trial, lead.diagnosis, ""
+        if diagnosis.cause == "optimizer":
+            blamed = explain.optimizer_pass(self.reruns, diagnosis.bench or trial.route, trial)
+        return sign.signed(lead.small, trial, diagnosis, blamed, self.reruns.executor.version(trial.route))
+
+    def _study(self, original: Subject, lead: _Lead, signed: Finding) -> Sighting:
+        still_fails = self._still_fails(lead.trial, lead.diagnosis)
+
+        def improved(subject: Subject | None) -> _Lead:
+            other = subject and self._placed(self._reduce(subject, lead.trial, still_fails), lead.trial)
+            same = other and other.small.subject.size <= lead.small.subject.size and self._signed(other).id == signed.id
+            return other if other and same else lead
+
+        if lead.diagnosis.mechanism:
+            lead = improved(lead.small.subject)
+        if not self.known.entry_for(signed) and (tries := self._hypothesis_tries(lead.trial)):
+            lead = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
+        small, trial = lead.small, lead.trial
+        finding = explain.described(self.reruns, signed, small.subject, trial, lead.diagnosis.evidence)
+        if not confirm.always_fails(self.reruns, trial):
+            self.reruns.forget()
+            finding = replace(finding, stability="intermittent", cause="unknown", optimizer_pass="")
+            finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
+        if small.unfinished:
+            finding.evidence.append(small.unfinished)
+        elif trial.comparison or small.subject.size == 1:
+            output = trial.comparison.output if trial.comparison else 0
+            finding = replace(finding, first_wrong_node=small.subject.maker_of(output))
+        return Sighting(finding, small.subject, trial)
+
+    def _hypothesis_tries(self, trial: Trial) -> int:
+        self._polished += 1
+        if self._polished > POLISHED or trial.verdict == "timeout":
+            return 0
+        slow = trial.route.runtime.slow or trial.route.steps(trial.artifact.format)
+        return int(self._seconds * TRIES_A_SECOND / (10 if slow else 1))
+
+    def _unsteady(self, subject: Subject, trial: Trial, history: Sequence[Request], again: Trial) -> Sighting:
+        """Reruns elsewhere prove nothing about a failure that comes and goes."""
+        self.reruns.forget()
+        # What a runtime makes of garbage varies from run to run, though its cause does not.
+        if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
+            signed = self._signed(_Lead(Reduced(subject), trial, explained))
+            return self._studied.get((signed.id, signed.version)) or Sighting(
+                explain.described(self.reruns, signed, subject, trial, explained.evidence), subject, trial
+            )
+        found = confirm.unsteadiness(self.reruns, trial, history)
+        lead = self._unsteady_lead(subject, trial, found)
+        signed = self._signed(lead)
+        if (signed.id, signed.version) not in self._studied:
+            finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)
+            finding = replace(finding, stability="depends-on-earlier-models" if found.earlier else "intermittent")
+            self._studied[signed.id, signed.version] = Sighting(finding, lead.small.subject, lead.trial, found.earlier)
+        return self._studied[signed.id, signed.version]
+
+    def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
+        whole, retries = Reduced(subject), confirm.RETRIES
+        if found.earlier:
+            count = len(found.earlier)
+            note = f"It is right in a fresh worker, and fails after {count} earlier model(s) in the same one."
+            return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism="state left by earlier models"))
+        diagnosis = Diagnosis(evidence=[f"It failed again in {found.repeats} of {retries} fresh workers."])
+        if not found.repeats:
+            return _Lead(whole, trial, replace(diagnosis, mechanism="seen once"))
+        fails = self._still_fails(trial, diagnosis, anew=True)
+        small = self._reduce(subject, trial, lambda each: any(fails(each) for _ in range(retries)))
+        reruns = (self.reruns.attempt(trial.route, small.subject, anew=True) for _ in range(4 * retries))
+        shown = next((each.judged_like(trial) for each in reruns if each and each.fails_like(trial)), None)
+        return _Lead(replace(small, traits=()), shown, diagnosis) if shown else _Lead(whole, trial, diagnosis)

@@ -1,0 +1,211 @@
+"""Stage 2: where does the fault live? Each rerun changes one field of the route, or the byte order of the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from archdiff.generators.graph import Encoding
+from archdiff.harness.config.targets import Target
+from archdiff.harness.errors import Unavailable
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.harness.triage import byteswap
+from archdiff.harness.triage.reruns import Reruns
+from archdiff.reports.results import Cause
+
+
+@dataclass
+class Diagnosis:
+    cause: Cause = "unknown"
+    evidence: list[str] = field(default_factory=list)
+    bench: Route | None = None
+    """The fastest route that shows the failure."""
+    contrast: Route | None = None
+    """A route that gets the model right. A smaller model has the same cause only if it still does."""
+    control_differs: bool = False
+    """The control is not right either, but in another way."""
+    mechanism: str = ""
+    """Names the fault, where the reruns showed it to be independent of the model's ops."""
+
+
+class Placer:
+    def __init__(self, reruns: Reruns) -> None:
+        self._reruns = reruns
+
+    def most_direct(self, subject: Subject, trial: Trial) -> Trial:
+        """A fault that the plain format shows too is the same fault, whatever it was saved as on the way."""
+        route = trial.route
+        if not (route.format.plain and route.writing(trial.artifact.format)):
+            return trial
+        plain = self._reruns.attempt(replace(route, format=route.format.plain, producer=None), subject)
+        return plain.judged_like(trial) if plain and plain.judged_like(trial).verdict == trial.verdict else trial
+
+    def diagnose(self, subject: Subject, trial: Trial, thorough: bool = True) -> Diagnosis:
+        """Unless `thorough`, it leaves out the reruns that do not steer the shrinking."""
+        found = Diagnosis(bench=trial.route)
+        if self._blames_producer(subject, trial, found) or self._blames_target(subject, trial, found):
+            return found
+        assert found.bench
+        if (plain := found.bench.unoptimized) and self._passes(plain, subject, "With optimizations off", found):
+            found.cause, found.contrast = "optimizer", plain
+            return found
+        if trial.outcome.stage == "convert":
+            found.cause = "converter"
+            found.evidence.append(f"It fails in {trial.tool.name}, before the runtime sees the model.")
+        elif thorough and self._blames_converter(subject, trial, found):
+            found.cause = "converter"
+        elif thorough and self._other_cpu_passes(subject, trial.route, found):
+            found.cause = "cpu-model"
+        elif not found.control_differs:
+            found.cause = "runtime"
+        return found
+
+    def _passes(self, route: Route, subject: Subject, how: str, found: Diagnosis) -> bool:
+        other = self._reruns.attempt(route, subject)
+        if other:
+            found.evidence.append(f"{how}: {_summary(other)}")
+        return bool(other and other.passed)
+
+    def _blames_producer(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
+        producer = trial.route.producer
+        if producer is None or not trial.route.writing(trial.artifact.format):
+            return False
+        control = producer.control
+        elsewhere = replace(trial.route, producer=control)
+        if control == producer or not self._passes(elsewhere, subject, f"Written on {control.name} instead", found):
+            return False
+        found.cause, found.contrast = "architecture", elsewhere
+        if producer.arch.byte_order == "big":
+            self._look_for_swap(trial, found)
+            self._try_swapping_written(trial, found)
+            if subject.graph and (sentence := byteswap.in_written_files(subject.graph, trial.written or {})):
+                found.cause = "byte-order"
+                found.mechanism = f"tensors that are written big-endian in {trial.route.format.name}"
+                found.evidence.append(sentence)
+        return True
+
+    def _try_swapping_written(self, trial: Trial, found: Diagnosis) -> None:
+        written = replace(trial.artifact, format=trial.route.format.read_as, files=trial.written or {})
+        for encoding, mended, example in byteswap.with_swapped_tensors(written) if trial.written else ():
+            if self._reruns.run(replace(trial.route, producer=None), mended).passed:
+                found.cause = "byte-order"
+                found.evidence.append(f"It is right with the written {encoding} tensors swapped: {example}.")
+                return
+
+    def _blames_target(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
+        """Returns False if the control fails too. If it does so in the same way, it becomes the bench."""
+        route = trial.route
+        control = route.on_control
+        if control.target == route.target:
+            found.evidence.append(f"It fails on {route.target.name}, which is this machine's own CPU.")
+            return False
+        try:
+            versions = [self._reruns.executor.start(each, trial.artifact.format) for each in (route, control)]
+            other = self._reruns.run(control, subject.artifact(route.format))
+        except Unavailable as error:
+            found.evidence.append(f"There is no control to compare with: {error}")
+            self._look_for_swap(trial, found)
+            return True
+        found.evidence.append(
+            f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {_summary(other)}"
+        )
+        if other.fails_like(trial):
+            found.bench = control
+            return False
+        if route.target.arch.byte_order == "big":
+            self._try_swapped_file(trial, control, other, found)
+            self._look_for_swap(trial, found)
+        if other.passed:
+            found.contrast = control
+        if found.cause == "byte-order":
+            return True
+        if not other.passed:
+            found.control_differs = True
+            return False
+        if versions[0] != versions[1]:
+            found.evidence.append(
+                f"That proves nothing, since the target has version {versions[0]}. Give the target a control of the "
+                "same version, or rebuild both images after `archdiff images prune --all`."
+            )
+        elif control.target.arch == route.target.arch and route.target.cpu:
+            found.cause = "cpu-model"
+        else:
+            found.cause = "cpu-model" if self._other_cpu_passes(subject, route, found) else "architecture"
+        if route.unoptimized:
+            self._passes(route.unoptimized, subject, "With optimizations off", found)
+        return True
+
+    def _try_swapped_file(self, trial: Trial, control: Route, other: Trial, found: Diagnosis) -> None:
+        for encoding, artifact, example in byteswap.swapped_versions(trial):
+            mended = self._reruns.run(trial.route, artifact)
+            if mended.passed or mended.ends_like(other):
+                found.evidence.append(
+                    f"With the file's {encoding} tensors byte-swapped, {trial.route.target.name} gives what the "
+                    f"control gave. So it reads little-endian data as big-endian: {example}."
+                )
+            elif other.passed and _same_outcome(self._reruns.run(control, artifact), trial):
+                found.evidence.append(f"With the {encoding} tensors swapped, the control fails identically: {example}.")
+            else:
+                continue
+            found.cause = "byte-order"
+            if self._always_swaps(trial.route, encoding):
+                found.mechanism = f"{encoding} tensors, which it reads in the machine's byte order"
+            return
+
+    def _always_swaps(self, route: Route, encoding: Encoding) -> bool:
+        """Whether even the plainest model shows it. If not, the fault belongs to some op, and must stay apart."""
+        route = replace(route, format=FORMATS[route.format.read_as])
+        plain = self._reruns.attempt(route, GraphSubject("plain", byteswap.plain_model(encoding)))
+        versions = byteswap.with_swapped_tensors(plain.artifact) if plain and plain.failed else ()
+        return any(self._reruns.run(route, artifact).passed for each, artifact, _ in versions if each == encoding)
+
+    @staticmethod
+    def _look_for_swap(trial: Trial, found: Diagnosis) -> None:
+        if sentence := byteswap.in_numbers(trial):
+            found.cause = "byte-order"
+            found.evidence.append(sentence)
+        elif mechanism := byteswap.in_wider_words(trial):
+            found.cause, found.mechanism = "byte-order", found.mechanism or mechanism
+            found.evidence.append("The output has the right elements, in reverse order within each word.")
+
+    def _blames_converter(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
+        """Whether the runtime gets the same graph right from a format that it reads without a converter."""
+        route = found.bench or trial.route
+        if not route.steps(trial.artifact.format):
+            return False
+        for format in FORMATS.values():
+            direct = replace(route, format=format, producer=None)
+            reads = format.by_default and format.is_direct and format.read_as in route.runtime.formats
+            if reads and not direct.preparation() and (other := self._reruns.attempt(direct, subject)):
+                found.evidence.append(f"The same graph as {format.name}, with no converter: {_summary(other)}")
+                if other.verdict != "unsupported":
+                    return other.passed
+        return False
+
+    def _other_cpu_passes(self, subject: Subject, route: Route, found: Diagnosis) -> bool:
+        return any(
+            self._passes(replace(route, target=sibling), subject, f"On the CPU model {sibling.name}", found)
+            for sibling in _siblings(route.target)
+        )
+
+
+def _siblings(target: Target) -> Iterator[Target]:
+    if target.is_native or target.build.command:
+        return
+    if target.cpu and target.without_cpu_model.is_emulated:
+        yield target.without_cpu_model
+    if target.arch.plain_cpu and target.cpu != target.arch.plain_cpu:
+        yield target.on_cpu(target.arch.plain_cpu)
+
+
+def _same_outcome(one: Trial, other: Trial) -> bool:
+    pairs = zip(one.outcome.outputs, other.outcome.outputs, strict=False)
+    return one.fails_like(other) and all(a.tobytes() == b.tobytes() for a, b in pairs)
+
+
+def _summary(trial: Trial) -> str:
+    detail = " ".join(trial.detail.split())[:160]
+    return "right." if trial.verdict == "pass" else f"{trial.verdict} ({detail})."
