@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,12 +46,19 @@ class Artifact:
     format: str
     files: Mapping[str, bytes]
     """By relative path. The first is the one that a runtime is asked to open."""
-    inputs: Mapping[str, np.ndarray]
+    inputs: Mapping[str, Any]
+    """Arrays. A user's model may also take lists, dicts and None."""
     outputs: tuple[str, ...]
     readings: tuple[Reading, ...]
     """One reading, or several where the spec can be read in several ways."""
     ops: tuple[str, ...] = ()
     """The computing nodes, by their names in this format."""
+    layouts: list[Any] | None = None
+    """How the readings' tensors make up the outputs, if some are sequences, maps or optionals."""
+    before: tuple[Mapping[str, Any], ...] = ()
+    """Sets of inputs that run first, on the same load."""
+    seconds: float = 0.0
+    """How long it takes without emulation, if that is known."""
 
     @property
     def expected(self) -> Reading:
@@ -68,4 +76,4 @@ class Artifact:
     @property
     def nbytes(self) -> int:
         """The size of the files and the inputs."""
-        return sum(map(len, self.files.values())) + sum(data.nbytes for data in self.inputs.values())
+        return sum(map(len, self.files.values())) + sum(getattr(data, "nbytes", 0) for data in self.inputs.values())

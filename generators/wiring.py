@@ -46,17 +46,35 @@ class Wiring:
         severed = [name for name in used if name in self._computed and name not in made]
         return Cut(
             list(used),
-            [name for name in severed if name not in self._fixed],
-            [name for name in severed if name in self._fixed],
+            [name for name in severed if name not in self.fixed],
+            [name for name in severed if name in self.fixed],
             [name for name in made if name in wanted or name not in used],
         )
+
+    def downstream(self, sources: Collection[int]) -> set[str]:
+        """All that depends on those nodes."""
+        reached: set[str] = set()
+        for index, node in enumerate(self.nodes):
+            if index in sources or reached.intersection(node.inputs):
+                reached.update(filter(None, node.outputs))
+        return reached
+
+    def upstream(self, name: str) -> list[int]:
+        """The nodes that it takes to compute a tensor."""
+        needed, kept = {name}, []
+        for index in reversed(range(len(self.nodes))):
+            if needed.intersection(self.nodes[index].outputs):
+                needed.update(filter(None, self.nodes[index].inputs))
+                kept.append(index)
+        return kept[::-1]
 
     @cached_property
     def _computed(self) -> set[str]:
         return {name for node in self.nodes for name in node.outputs}
 
     @cached_property
-    def _fixed(self) -> set[str]:
+    def fixed(self) -> set[str]:
+        """The constants, and all that follows from them alone."""
         fixed = {*self.constants}
         for node in self.nodes:
             if node.folds and fixed.issuperset(filter(None, node.inputs)):

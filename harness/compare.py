@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from archdiff.generators.artifact import Bounded, Reading
+from archdiff.harness.guest.values import is_narrow, widened
 
 _TEXT_KINDS = "OSUT"
 
@@ -38,7 +39,7 @@ def wrong_elements(expected: Bounded, actual: np.ndarray) -> np.ndarray:
 
     NaN matches any NaN, an infinity only itself, and zero either sign of zero.
     """
-    actual = np.asarray(actual)
+    actual = widened(np.asarray(actual))
     if expected.dtype.kind in _TEXT_KINDS:
         return np.asarray(_as_bytes(expected.value) != _as_bytes(actual))
     value = expected.value
@@ -69,7 +70,7 @@ def _as_bytes(texts: np.ndarray) -> np.ndarray:
 def _same_dtype(expected: np.dtype, actual: np.dtype) -> bool:
     if expected.kind in _TEXT_KINDS or actual.kind in _TEXT_KINDS:
         return expected.kind in _TEXT_KINDS and actual.kind in _TEXT_KINDS
-    return expected == actual or expected.newbyteorder() == actual
+    return expected == actual or (not is_narrow(expected) and expected.newbyteorder() == actual)
 
 
 def _mismatch(reading: Reading, actual: Sequence[np.ndarray]) -> Comparison | None:
@@ -84,7 +85,7 @@ def _mismatch(reading: Reading, actual: Sequence[np.ndarray]) -> Comparison | No
             return Comparison("mismatch", "dtype", index, f"expected {expected.dtype}, got {got.dtype.name}")
         wrong = wrong_elements(expected, got)
         if wrong.any():
-            return Comparison("mismatch", "values", index, _describe(expected, got, wrong))
+            return Comparison("mismatch", "values", index, _describe(expected, widened(got), wrong))
     return None
 
 

@@ -21,6 +21,7 @@ def merge(reports: Iterable[Report]) -> Report:
     kinds = dict.fromkeys(kind for part in parts for kind in part.coverage)
     return Report(
         summary=_summary([part.summary for part in parts]),
+        answers=[answer for part in parts for answer in part.answers],
         results=[result for part in parts for result in part.results],
         findings=[joined(same) for same in sightings.values()],
         cells=joined_cells(cell for part in parts for cell in cells_of(part)),

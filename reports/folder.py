@@ -18,7 +18,7 @@ OPENINGS = {
     JOURNAL: rb'\{"journal": \d+, "run": "',
     CHECKPOINT: rb'\{"run": "[0-9a-f]{32}", "summary"',
     "junit.xml": rb'<\?xml [^>]*>\s*<testsuites name="archdiff">',
-    "summary.md": rb"## archdiff: (passed|new findings|incomplete)\s+`",
+    "summary.md": rb"## archdiff: (passed|new findings|incomplete|unsafe)\s+`",
     "report.html": rb"(?s)<!doctype html>.*<title>archdiff: ",
 }
 """How every release has begun each file."""
@@ -66,7 +66,7 @@ def clear_jobs(folder: Path) -> None:
 
 def clear_cases(folder: Path) -> None:
     for case in folder.glob("*"):
-        if own := list(_own_entries(case)):
+        if own := list(own_entries(case)):
             for path in own:
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
             _remove_if_empty(case)
@@ -75,7 +75,7 @@ def clear_cases(folder: Path) -> None:
 
 def write_case(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replaces a case in one step, so that a killed run leaves no half of one. What the user added to it stays."""
-    own = list(_own_entries(folder))
+    own = list(own_entries(folder))
     if not own and (folder.is_symlink() or folder.is_file() or any(folder.glob("*"))):
         raise _not_ours(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,8 @@ def read_case_files(folder: Path) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if "__pycache__" not in path.parts}
 
 
-def _own_entries(case: Path) -> Iterator[Path]:
+def own_entries(case: Path) -> Iterator[Path]:
+    """What archdiff wrote into a case folder."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         manifest = json.loads((case / MANIFEST).read_bytes())
         if manifest["finding"]["id"] and not case.is_symlink():

@@ -14,15 +14,15 @@ from typing import Any
 from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
 from archdiff.reports.folder import CHECKPOINT, JOURNAL, RESULTS, claim, job_folders
 from archdiff.reports.matrix import cells_of
-from archdiff.reports.results import Cell, Finding, Gap, Report, Result
+from archdiff.reports.results import Answer, Cell, Finding, Gap, Report, Result
 
 VERSION = 1
 
-_KINDS: dict[str, type] = {"result": Result, "finding": Finding, "gap": Gap}
+_KINDS: dict[str, type] = {"result": Result, "finding": Finding, "gap": Gap, "answer": Answer}
 
 
 class Journal:
-    """A line for each result, finding and gap. The tallies have a file of their own, which never grows with time."""
+    """A line for each result, finding, gap and answer. The tallies have a file of their own, which never grows."""
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
@@ -34,11 +34,11 @@ class Journal:
         write_atomically(self.folder / JOURNAL, json.dumps(header) + "\n", durable=False)
         self._file = (self.folder / JOURNAL).open("ab", buffering=0)
 
-    def add(self, entry: Result | Finding | Gap) -> None:
+    def add(self, entry: Result | Finding | Gap | Answer) -> None:
         """A finding may be added again: the last version counts."""
         kind = type(entry).__name__.lower()
         if kind not in _KINDS:
-            raise TypeError(f"a journal holds results, findings and gaps, not a {type(entry).__name__}")
+            raise TypeError(f"a journal holds results, findings, gaps and answers, not a {type(entry).__name__}")
         line = json.dumps({kind: to_json(entry)}).encode() + b"\n"
         with self._lock:
             start = self._file.tell()
@@ -107,6 +107,7 @@ def recover(folder: Path) -> tuple[Report, dict[str, str]]:
                 raise ReportError(f"cannot read line {number} of {path}: {error}") from None
     report = _checkpoint(folder, header.get("run"))
     report.results = [entry for entry in entries if isinstance(entry, Result)]
+    report.answers = [entry for entry in entries if isinstance(entry, Answer)]
     report.gaps = list(dict.fromkeys(entry for entry in entries if isinstance(entry, Gap)))
     report.cells = cells_of(report)
     findings = {entry.id: entry for entry in entries if isinstance(entry, Finding)}

@@ -1,4 +1,4 @@
-"""junit.xml: a test case for each cell, finding and gap. It is red exactly when the exit status is not 0."""
+"""junit.xml: a test case for each answer, cell, finding and gap. It is red exactly when the exit status is not 0."""
 
 from __future__ import annotations
 
@@ -17,10 +17,19 @@ def junit_text(report: Report) -> str:
     suite = Element("testsuite", name="archdiff")
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="seeds", value=" ".join(map(str, report.summary.seeds)))
+    for answer in wording.answers_in_order(report):
+        case, text = _case(suite, "answers", wording.answer_place(answer)), wording.answer_text(answer)
+        if answer.answer != "safe":
+            tag = "skipped" if answer.accepted else "failure" if answer.blocks else "error"
+            _outcome(case, tag, answer.answer, text, answer.code)
+        SubElement(case, "system-out").text = f"{wording.answer_word(answer)}: {text}"
     _add_cells(suite, report)
+    answered = {answer.finding for answer in report.answers if answer.blocks}
     for finding in report.findings:
         case = _case(suite, f"findings.{finding.runtime}", finding.id)
-        if finding.known:
+        if finding.id in answered:
+            _outcome(case, "skipped", "answered", "see the answers", finding_text(finding))
+        elif finding.known:
             _outcome(case, "skipped", "known", finding.reason, finding_text(finding))
         else:
             _outcome(case, "failure", finding.verdict, wording.title(finding), finding_text(finding))

@@ -10,7 +10,9 @@ from msgspec import Meta
 SCHEMA = 1
 
 Verdict = Literal["pass", "mismatch", "crash", "timeout", "error", "unsupported", "inconclusive"]
-Cause = Literal["byte-order", "architecture", "cpu-model", "optimizer", "converter", "runtime", "unknown"]
+Cause = Literal[
+    "byte-order", "architecture", "cpu-model", "threads", "rerun", "optimizer", "converter", "runtime", "unknown"
+]
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
 FindingId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")]
 """It names a folder, so it must not be able to name any other."""
@@ -22,6 +24,7 @@ class Tuning:
     """How a runtime is set up. A field here reaches routes, requests, cases, test ids and every report."""
 
     optimized: bool = True
+    threads: int = 1
 
     @property
     def tuning(self) -> dict[str, Any]:
@@ -123,6 +126,8 @@ class Finding(Place):
     known: bool = False
     reason: str = ""
     """The known-findings entry's reason."""
+    shared: bool | None = None
+    """Whether the control fails too. None in a report of the first release."""
     archs: list[str] = field(default_factory=list)
     """Every architecture that showed it."""
     stage: str = ""
@@ -146,6 +151,39 @@ class Finding(Place):
     """The model in which it was first met."""
     repeat: str = ""
     """The command that repeats it. Its case folder is `findings/<id>` in the report folder."""
+
+    @property
+    def is_ports(self) -> bool:
+        """Whether the port broke it, so that the runtime is right on the control."""
+        return self.cause not in ("optimizer", "converter", "runtime") if self.shared is None else not self.shared
+
+
+@dataclass(frozen=True)
+class Answer(Place):
+    """Whether one of the user's models can be shipped to one target."""
+
+    case: str
+    answer: Literal["safe", "unsafe", "undecided"]
+    reason: str
+    cause: Cause | None = None
+    compared_with: str = ""
+    largest_error: float | None = None
+    cosine: float | None = None
+    """The lowest cosine similarity of any sample's output."""
+    top1: float | None = None
+    """The share of samples whose highest score is in the expected place."""
+    advice: str = ""
+    code: str = ""
+    """The lines that set a cure, which was seen to work."""
+    mended: str | None = None
+    finding: str | None = None
+    accepted: bool = False
+    """The user's own known findings hold its fault."""
+    unreadable: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return self.answer == "unsafe" and not self.accepted
 
 
 @dataclass(frozen=True)
@@ -196,3 +234,4 @@ class Report:
     """How often each feature was generated, under "ops", "attributes", "dtypes" and "pairs"."""
     environments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What each guest said of itself, by "runtime@arch"."""
+    answers: list[Answer] = field(default_factory=list)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from archdiff.reports.matrix import cells_of, compared
 from archdiff.reports.results import Report
-from archdiff.reports.wording import counted, one_line
+from archdiff.reports.wording import answer_word, answers_in_order, counted, one_line
 
 
 def exit_status(report: Report) -> int:
-    """0: no new finding. 1: new findings. 3: the run is broken or incomplete, or it compared nothing."""
+    """docs/reports.md has the table."""
     return _judge(report)[0]
 
 
@@ -21,6 +23,8 @@ def _judge(report: Report) -> tuple[int, str]:
     new = sum(not finding.known for finding in report.findings)
     so_far = f"; it has {counted(new, 'new finding')}." if new else "."
     missing = list(dict.fromkeys(f"{gap.runtime} on {gap.arch}" for gap in report.gaps if gap.required))
+    if unreadable := {answer.case for answer in report.answers if answer.unreadable}:
+        return 2, f"{counted(len(unreadable), 'path')} could not be used. {_tally(report)}"
     if report.summary.error:
         return 3, f"The run stopped on an error: {one_line(report.summary.error, 600).rstrip('.')}{so_far}"
     if not report.summary.complete:
@@ -29,9 +33,18 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3, f"The run lacks results for {one_line(', '.join(missing), 300)}{so_far}"
     if lacking := report.summary.lacking:
         return 3, f"The merge is incomplete: {one_line('; '.join(lacking), 600)}{so_far}"
+    if any(answer.blocks for answer in report.answers):
+        return 1, _tally(report)
     if new:
         return 1, f"{counted(new, 'new finding')}."
+    if report.answers:
+        return 3 if any(answer.answer == "undecided" for answer in report.answers) else 0, _tally(report)
     if not any(map(compared, cells_of(report))):
         return 3, "Nothing was compared: no model passed or failed."
     known = f" ({len(report.findings)} known)" if report.findings else ""
     return 0, f"No new findings{known}."
+
+
+def _tally(report: Report) -> str:
+    counts = Counter(map(answer_word, answers_in_order(report)))
+    return f"Answers: {', '.join(f'{count:,} {word}' for word, count in counts.items())}."

@@ -7,19 +7,20 @@ from collections.abc import Iterable, Iterator
 from archdiff.reports import wording
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.matrix import Square, matrix_of
-from archdiff.reports.results import Finding, Report
+from archdiff.reports.results import Answer, Finding, Report
 from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.terminal import finding_text
 
-# GitHub drops a summary of more than 1 MiB. The six sections together stay below that.
+# GitHub drops a summary of more than 1 MiB. The seven sections together stay below that.
 _SECTION_BYTES = 100_000
-_HEADINGS = {0: "passed", 1: "new findings", 3: "incomplete"}
+_HEADINGS = {0: "passed", 1: "new findings", 2: "incomplete", 3: "incomplete"}
 
 
 def summary_text(report: Report) -> str:
     new, known = wording.new_and_known(report)
     gaps = sorted(report.gaps, key=lambda gap: not gap.required)
     sections: dict[str, Iterable[str]] = {
+        "Answers": map(_answer, wording.answers_in_order(report)),
         "Matrix": _matrix(report),
         "New findings": map(_item, new),
         "Gaps": (
@@ -34,7 +35,8 @@ def summary_text(report: Report) -> str:
             for number, finding in enumerate(new, start=1)
         ),
     }
-    parts = [f"## archdiff: {_HEADINGS[exit_status(report)]}", code(exit_reason(report), 1000), wording.totals(report)]
+    heading = "unsafe" if any(answer.blocks for answer in report.answers) else _HEADINGS[exit_status(report)]
+    parts = [f"## archdiff: {heading}", code(exit_reason(report), 1000), wording.totals(report)]
     parts += [f"### {heading}\n\n{body}" for heading, items in sections.items() if (body := _bounded(items))]
     return "\n\n".join(parts) + "\n"
 
@@ -48,6 +50,12 @@ def _bounded(items: Iterable[str]) -> str:
             break
         kept.append(item)
     return "\n".join(kept)
+
+
+def _answer(answer: Answer) -> str:
+    line = f"- **{wording.answer_word(answer)}** {code(wording.answer_place(answer), 400)}"
+    cure = f"\n\n{block(wording.last_lines(answer.code))}\n" if answer.code else ""
+    return f"{line}: {code(wording.answer_text(answer), 3000)}{cure}"
 
 
 def _item(finding: Finding) -> str:

@@ -18,6 +18,7 @@ from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.wording import one_line
 
 _STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported": "dim", "inconclusive": "dim"}
+_ANSWER_STYLES = {"safe": "bold green", "unsafe": "bold red", "undecided": "bold yellow"}
 _COLUMN_MARGIN = 3
 
 KNOWN_LISTED = 10
@@ -62,6 +63,14 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
             say(heading, style)
             say("\n".join(f"  {line}" for line in lines) + "\n")
 
+    for answer in wording.answers_in_order(report):
+        line = _printable(f"{wording.answer_word(answer)}: ", _ANSWER_STYLES[answer.answer], console)
+        rest = _printable(f"{wording.answer_place(answer)}. {wording.answer_text(answer)}", "", console)
+        console.print(Text.assemble(line, rest), soft_wrap=True)
+        for code in wording.last_lines(answer.code):
+            say(f"    {code}")
+    if report.answers:
+        say()
     new, known = wording.new_and_known(report)
     for finding in new if in_full else []:
         heading, _, body = finding_text(finding).partition("\n")

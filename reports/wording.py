@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from archdiff.reports.results import Difference, Finding, Gap, Report, SketchNode
+from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, SketchNode
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -13,6 +13,8 @@ CAUSES = {
     "byte-order": "data is read or written in the wrong byte order",
     "architecture": "the same version is right on the control",
     "cpu-model": "the result depends on the CPU's features",
+    "threads": "it is right on one thread",
+    "rerun": "it is right on a fresh load",
     "optimizer": "it is right with optimizations off",
     "converter": "the converter is at fault",
     "runtime": "the runtime itself is at fault",
@@ -127,3 +129,25 @@ def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
     causes = list(CAUSES)
     ordered = sorted(report.findings, key=lambda finding: (causes.index(finding.cause), -finding.count, finding.id))
     return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]
+
+
+def answers_in_order(report: Report) -> list[Answer]:
+    return sorted(report.answers, key=lambda each: (each.answer == "safe", each.accepted, each.answer == "undecided"))
+
+
+def answer_word(answer: Answer) -> str:
+    return "unsafe but accepted" if answer.accepted else answer.answer
+
+
+def answer_place(answer: Answer) -> str:
+    runtime = f" with {answer.runtime} {answer.version}".rstrip() if answer.runtime else ""
+    return one_line(f"{answer.case} on {answer.arch}{runtime}", 400)
+
+
+def answer_text(answer: Answer) -> str:
+    """Why, what it was compared with, how far it was off, and what to do next."""
+    figures = (("largest error", answer.largest_error, ".3g"), ("cosine similarity", answer.cosine, ".6f"))
+    shown = [f"{name} {value:{style}}" for name, value, style in figures if value is not None]
+    shown += [] if answer.top1 is None else [f"top-1 agreement {answer.top1:.1%}"]
+    compared = f"Compared with {answer.compared_with}{': ' * bool(shown)}{', '.join(shown)}."
+    return one_line(f"{answer.reason} {compared * bool(answer.compared_with)} {answer.advice}", 3000)

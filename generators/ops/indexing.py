@@ -161,6 +161,7 @@ def scatter(call: Call) -> Bounded:
     places = np.arange(x.value.size).reshape(x.shape)[index]
     require(places.shape == call[2].shape, "the updates do not fit the indices")
     flat, updates, places = moved(np.ravel, x), moved(np.ravel, call[2]), places.ravel()
+    require(np.bincount(places).max(initial=0) * places.size <= 1 << 24, "too many updates of one place to evaluate")
     waiting = np.arange(places.size)
     while waiting.size:  # each round updates every place at most once
         first = np.unique(places[waiting], return_index=True)[1]

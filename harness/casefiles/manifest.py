@@ -7,7 +7,8 @@ from typing import Any
 
 from archdiff.reports.results import Finding
 
-VERSION = 1
+VERSION = 2
+"""A case that needs nothing of version 2 is written as version 1, which every release reads."""
 TENSORS = "tensors.npz"
 GRAPH = "graph.json"
 
@@ -20,7 +21,7 @@ class FileSet:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    version: int = VERSION
+    version: int
     runtime: str
     arch: str
     format: str
@@ -33,6 +34,9 @@ class Manifest:
     prepared: FileSet | None = None
     """What a compiler made."""
     inputs: list[str]
+    sets: list[dict[str, Any]] = field(default_factory=list)
+    """From version 2: every set of inputs, in the order in which they run on one load."""
+    layouts: list[Any] | None = None
     outputs: tuple[str, ...]
     dtypes: list[str]
     readings: int

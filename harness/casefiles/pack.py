@@ -11,8 +11,9 @@ import numpy as np
 
 from archdiff.generators import storage
 from archdiff.generators.artifact import Artifact
-from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, FileSet, Manifest
+from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, FileSet, Manifest
 from archdiff.harness.casefiles.repro import repro_text
+from archdiff.harness.guest.values import is_narrow, storable, stored_inputs
 from archdiff.harness.models.kinds import kind_of
 from archdiff.harness.triage.pipeline import Sighting
 from archdiff.reports.codec import to_json
@@ -30,7 +31,15 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]]) -> dict[st
     if all(trial.request.files != files for _, files in sets.values()):
         sets["prepared"] = ("prepared/", trial.request.files)
     last_folder = next(folder for folder, files in sets.values() if files == trial.request.files)
+    stored = [stored_inputs(each, f"before_{number}") for number, each in enumerate(artifact.before)]
+    stored.append(stored_inputs(artifact.inputs, "input"))
+    described = [description for description, _ in stored]
+    is_plain = not (trial.request.features or artifact.layouts or route.options)
+    is_plain &= not any(is_narrow(each.dtype) for each in artifact.expected)
     manifest = Manifest(
+        version=1 if is_plain else VERSION,
+        sets=described,
+        layouts=artifact.layouts,
         runtime=route.runtime.name,
         arch=route.target.name,
         format=route.format.name,
@@ -50,22 +59,20 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]]) -> dict[st
     files = {f"{folder}{name}": data for folder, each in sets.values() for name, data in each.items()}
     files |= {f"earlier/{index}.frame": request.encode(index) for index, request in enumerate(sighting.earlier)}
     files[MANIFEST] = json.dumps(to_json(manifest), indent=1).encode() + b"\n"
-    files[TENSORS] = _tensors(artifact)
-    files["repro.py"] = repro_text(trial, last_folder).encode()
+    files[TENSORS] = _tensors(artifact, {name: data for _, arrays in stored for name, data in arrays.items()})
+    files["repro.py"] = repro_text(trial, last_folder, described).encode()
     files["ISSUE.md"] = issue_text(finding, environments).encode()
     if sighting.subject.graph:
         files[GRAPH] = storage.dumps(sighting.subject.graph)
-    return files | kind_of(route.format.written).test_data(artifact)
+    return files | kind_of(artifact.format).test_data(artifact)
 
 
-def _tensors(artifact: Artifact) -> bytes:
-    arrays = {f"input_{index}": data for index, data in enumerate(artifact.inputs.values())}
+def _tensors(artifact: Artifact, arrays: dict[str, Any]) -> bytes:
     for number, reading in enumerate(artifact.readings):
         for index, expected in enumerate(reading):
-            arrays[f"expected_{number}_{index}"] = expected.value
+            arrays[f"expected_{number}_{index}"] = storable(expected.value)
             if expected.error is not None:
                 arrays[f"error_{number}_{index}"] = expected.error
-    plain: dict[str, Any] = {name: data.astype(str) if data.dtype.hasobject else data for name, data in arrays.items()}
     archive = io.BytesIO()
-    np.savez_compressed(archive, **plain)
+    np.savez_compressed(archive, **arrays)
     return archive.getvalue()

@@ -8,12 +8,13 @@ import pprint
 import re
 import sys
 from functools import cache
+from typing import Any
 
 from archdiff.generators import artifact
 from archdiff.harness import compare
 from archdiff.harness.casefiles import script
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest import adapter
+from archdiff.harness.guest import adapter, runs, values
 
 HEAD = '''"""Exits with 0 if the runtime gets the model in this folder right. Needs only numpy and the runtime.
 
@@ -25,11 +26,11 @@ from __future__ import annotations
 CASE = {case}
 '''
 ACTIONS = {
-    "run": "return list(map(np.array, tool.run(tool.load(job), job)))",
+    "run": "return runs(tool, job, before)",
     "convert": "tool.convert(job)\n    return []",
 }
 THROUGH_ADAPTER = """
-def perform(job):
+def perform(job, before):
     tool = {tool}()
     tool.start()
     {action}
@@ -38,20 +39,21 @@ THROUGH_SNIPPET = """{snippet}
 DTYPES = CASE["job"]["output_dtypes"]
 
 
-def perform(job):
+def perform(job, before):
     job.path()
-    return run([str(job.scratch / name) for name in job.files], job.inputs, job.outputs, job.output_ranks, job.optimize)
+    files = [str(job.scratch / name) for name in job.files]
+    yield len(before), *flatten(run(files, job.inputs, job.outputs, job.output_ranks, job.optimize))
 """
 MAIN = """
 
 if __name__ == "__main__":
     repeat(CASE, perform, Path(__file__).resolve().parent)
 """
-HOST_ONLY = ("needs", "prepared_by", "other_convention", "host_packages")
+HOST_ONLY = ("needs", "prepared_by", "other_convention", "host_packages", "code_for")
 OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
 
 
-def repro_text(trial: Trial, folder: str) -> str:
+def repro_text(trial: Trial, folder: str, sets: list[dict[str, Any]]) -> str:
     """`folder` is where the case keeps the files of the trial's last request."""
     request, tool = trial.request, trial.tool
     job = {
@@ -63,14 +65,15 @@ def repro_text(trial: Trial, folder: str) -> str:
         "options": {key: value for key, value in request.options.items() if key != "host_tools"},
     }
     readings = len(trial.artifact.readings) if request.type == "run" else 0
-    case = {"folder": folder, "files": list(request.files), "inputs": list(request.inputs), "readings": readings}
+    case = {"folder": folder, "files": list(request.files), "sets": sets, "readings": readings}
+    case |= {"dtypes": [each.dtype.name for each in trial.artifact.expected], "layouts": trial.artifact.layouts}
     head = HEAD.format(tool=tool.__name__, case=pprint.pformat(case | {"job": job}, width=110, sort_dicts=False))
     return head + _program(tool, request.type) + MAIN  # type: ignore[arg-type]
 
 
 @cache
 def _program(tool: type[adapter.Tool], action: str) -> str:
-    modules = [artifact, compare, adapter, script]
+    modules = [values, artifact, compare, adapter, runs, script]
     if snippet := vars(tool).get("repro"):  # a subclass behaves differently from the snippet that it inherits
         tail = THROUGH_SNIPPET.format(snippet=snippet)
     else:
@@ -80,16 +83,22 @@ def _program(tool: type[adapter.Tool], action: str) -> str:
     return _only_what_runs("\n".join(["", *sources]), tail + MAIN) + tail
 
 
+def _host_only(node: ast.stmt) -> bool:
+    return isinstance(node, ast.FunctionDef) and node.name in HOST_ONLY
+
+
 def _only_what_runs(source: str, entry: str) -> str:
     """Leaves out the methods that only the host calls, and the functions and classes that nothing names."""
     lines, body = source.splitlines(keepends=True), ast.parse(source).body
 
-    def blank(node: ast.FunctionDef | ast.ClassDef) -> None:
+    def blank(node: Any) -> None:
         for index in range(min(each.lineno for each in (node, *node.decorator_list)) - 1, node.end_lineno or 0):
             lines[index] = ""
 
-    for owner in (node for node in body if isinstance(node, ast.ClassDef) and len(node.body) > len(HOST_ONLY)):
-        for method in (each for each in owner.body if isinstance(each, ast.FunctionDef) and each.name in HOST_ONLY):
+    for owner in (
+        node for node in body if isinstance(node, ast.ClassDef) and any(not _host_only(each) for each in node.body)
+    ):
+        for method in filter(_host_only, owner.body):
             blank(method)
     defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     while True:

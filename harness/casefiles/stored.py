@@ -15,6 +15,7 @@ from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, Manifes
 from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest import wire
+from archdiff.harness.guest.values import dtype_named, restored_inputs
 from archdiff.harness.models.formats import FORMATS, Format
 from archdiff.harness.models.reading import read_file, read_tensors
 from archdiff.harness.models.subject import GraphSubject, Subject
@@ -60,15 +61,18 @@ def _case(folder: Path, manifest: Manifest) -> StoredCase:
     if not files:
         raise ValueError("it lists no model")
     tensors = read_tensors(folder / TENSORS)
-    inputs = {each: _restored(tensors[f"input_{index}"]) for index, each in enumerate(manifest.inputs)}
+    plain = {"names": manifest.inputs, "prefix": "input", "layouts": None, "dtypes": [""] * len(manifest.inputs)}
+    *before, inputs = (restored_inputs(each, tensors) for each in manifest.sets or [plain])
     readings = tuple(
         tuple(
-            Bounded(_restored(tensors[f"expected_{n}_{i}"]), np.dtype(dtype), tensors.get(f"error_{n}_{i}"))
+            Bounded(_restored(tensors[f"expected_{n}_{i}"]), dtype_named(dtype), tensors.get(f"error_{n}_{i}"))
             for i, dtype in enumerate(manifest.dtypes)
         )
         for n in range(manifest.readings)
     )
-    artifact = Artifact(written_as, files, inputs, manifest.outputs, readings, manifest.ops)
+    artifact = Artifact(
+        written_as, files, inputs, manifest.outputs, readings, manifest.ops, manifest.layouts, tuple(before)
+    )
     subject = Subject(name, artifact)
     if (folder / GRAPH).exists():
         try:

@@ -47,9 +47,19 @@ def parser() -> argparse.ArgumentParser:
 
     check = command("check", "commands", "check your own models or case folders", *usual)
     check.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-    check.add_argument("--input", "--inputs", action="append", metavar="[NAME=]FILE", help="an .npz, .npy or .pb file")
+    check.add_argument(
+        "--input",
+        "--inputs",
+        action="append",
+        metavar="[NAME=]PATH",
+        help="an .npz, .npy, .pb or .txt file, or a folder",
+    )
     check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
     check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
+    check.add_argument("--rtol", type=options.bound, metavar="X", help="the allowed error, as a share of each value")
+    check.add_argument("--atol", type=options.bound, metavar="X", help="the allowed error, as a number")
+    check.add_argument("--min-top1", type=options.share, metavar="X", help="the least top-1 agreement, such as 0.99")
+    check.add_argument("--fix", type=Path, metavar="DIR", help="write mended models there")
 
     replay = command("replay", "commands", "run an exported case where it failed", options.WHERE)
     replay.add_argument("case", type=Path, metavar="CASE")
@@ -90,8 +100,27 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The shell turns `--input *.npy` into one value and many strays. `--input FILE MODEL` must work too."""
+    top = parser()
+    arguments, strays = top.parse_known_args(argv)
+    if strays and (arguments.command != "check" or any(word.startswith("-") for word in strays)):
+        top.error(f"unrecognized arguments: {' '.join(strays)}")
+    if arguments.command == "check":
+        named, arguments.paths = [*arguments.paths, *map(Path, strays)], []
+        endings = {Path(each).suffix for each in arguments.input or ()} - {"", ".pb"}  # a .pb may be a model
+        for path in named:
+            if path.suffix in endings or (arguments.input and path.match("input_*.pb")):
+                arguments.input.append(str(path))
+            else:
+                arguments.paths.append(path)
+        if not arguments.paths:
+            top.error("name a model to check")
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = _parsed(argv)
     from archdiff.reports.codec import ReportError
 
     interrupt_on_termination()

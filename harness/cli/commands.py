@@ -9,9 +9,11 @@ from rich.console import Console
 
 from archdiff.harness.casefiles import export as exporting
 from archdiff.harness.casefiles.stored import read_case
+from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.config.options import DEFAULT_REPORT_DIR
 from archdiff.harness.config.settings import load_settings
 from archdiff.harness.models.inputs import Feed
+from archdiff.harness.models.tolerance import Bar
 from archdiff.harness.running import check as checking
 from archdiff.harness.running import replay as replaying
 from archdiff.harness.running.fuzz import fuzz
@@ -34,7 +36,8 @@ def run(arguments: Namespace) -> int:
 def check(arguments: Namespace) -> int:
     folder = arguments.report_dir or DEFAULT_REPORT_DIR
     feed = Feed(arguments.input or (), arguments.shape or (), arguments.seed)
-    return _show(checking.check(arguments.paths, select(arguments), feed, folder), folder)
+    wishes = Wishes(feed, Bar(arguments.rtol, arguments.atol, arguments.min_top1), arguments.fix)
+    return _show(checking.check(arguments.paths, select(arguments), wishes, folder), folder)
 
 
 def replay(arguments: Namespace) -> int:

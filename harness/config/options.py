@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import re
 from pathlib import Path
@@ -37,6 +38,24 @@ def shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def counts(text: str) -> list[int]:
+    return [positive(item) for item in re.split(r"[,\s]+", text.strip(", "))]
+
+
+def bound(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number of 0 or more, such as 0.001 or 1e-3, not {text!r}")
+
+
+def share(text: str) -> float:
+    number = bound(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    if number > 1:
+        raise argparse.ArgumentTypeError(f"must be a share such as 0.99 or 99%, not {text!r}")
+    return number
+
+
 def _list(metavar: str, help: str) -> dict[str, Any]:
     return {"action": "append", "metavar": metavar, "help": help}
 
@@ -57,6 +76,7 @@ HOW: dict[str, dict[str, Any]] = {
     ),
     "producer-arch": _list("LIST", "write the files in this guest, with its own libraries"),
     "optimizations": {"type": str.lower, "choices": ("on", "off", "both"), "help": "default: on"},
+    "threads": {"type": counts, "action": "extend", "metavar": "LIST", "help": "default: 1, and in check 1,4"},
 }
 REPORTING: dict[str, dict[str, Any]] = {
     "report-dir": {"type": Path, "metavar": "DIR", "help": "default: archdiff-report"},

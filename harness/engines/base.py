@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from archdiff.harness.images.store import QEMU, WHEELS, Image
+from archdiff.harness.images.tree import LOCALES
 
 STDERR_TAIL = 8 << 10
 GUEST_ENV = {
@@ -41,6 +42,8 @@ class Launch:
     def environment(self, root: str) -> dict[str, str]:
         """A clean environment: the host's settings, such as OPENBLAS_CORETYPE, are wrong in a guest."""
         paths = {"PYTHONPATH": f"{root}/{WHEELS}", "PATH": f"{root}/usr/bin", "PYTHONNOUSERSITE": "1"}
+        if self.image.root and (self.image.root / LOCALES / "en_US.utf8").exists():
+            paths["LOCPATH"] = f"{root}/{LOCALES}"  # without a chroot, glibc would look among the host's
         return {**GUEST_ENV, **paths, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
 
     def qemu(self, root: str) -> list[str]:

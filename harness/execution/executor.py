@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.execution.guests import Guests
@@ -13,9 +16,11 @@ from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.session import Session, Ticket
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.values import Value, is_narrow
 
 SLOW_FACTOR = 10
 BYTES_PER_TIMEOUT = 2 << 20
+EMULATION_FACTOR = 500
 MAX_REPLY = 4 << 30
 
 
@@ -27,14 +32,23 @@ class Pending:
     ticket: Ticket
 
     def result(self) -> Trial:
-        trial = replace(self.trial, outcome=self.session.wait(self.ticket))
+        trial = _worst(replace(self.trial, outcome=self.session.wait(self.ticket)))
         if trial.verdict in ("mismatch", "error") and trial.outcome.stage == "run":  # nothing excuses a crash
             request = trial.request
             if options := trial.route.runtime.other_convention(request.format, request.files):
                 request = replace(request, options={**request.options, **options})
-                second = replace(trial, request=request, outcome=self.session.call(request))
+                second = _worst(replace(trial, request=request, outcome=self.session.call(request)))
                 return second if second.passed else trial
         return trial
+
+
+def _worst(trial: Trial) -> Trial:
+    """On several threads one set of inputs can give several results. Any wrong one counts."""
+    runs = trial.outcome.runs
+    for run in (each for each in runs[:-1] if each.set == runs[-1].set):
+        if (other := replace(trial, outcome=replace(trial.outcome, runs=[*runs, run]))).failed:
+            return other
+    return trial
 
 
 class Executor:
@@ -62,19 +76,50 @@ class Executor:
         self._conversions.pop(artifact, None)
         return self.submit(route, artifact, trace).result()
 
-    def submit(self, route: Route, artifact: Artifact, trace: bool = False) -> Pending:
+    def run_all(self, route: Route, artifacts: Sequence[Artifact]) -> list[Trial]:
+        """Runs one model's sets of inputs on one load. If that ends early, the last set's trial is the only one."""
+        if len(artifacts) > 1 and not route.runtime.reusable:
+            return [self.run(route, artifact) for artifact in artifacts]
+        sets = tuple(artifact.inputs for artifact in artifacts)
+        chained = [replace(artifact, before=sets[:index]) for index, artifact in enumerate(artifacts)]
+        room = sum(map(_reply_bytes, artifacts[:-1]))
+        whole = self.submit(route, chained[-1], room=room).result()
+        if whole.outcome.declined and len(artifacts) > 1:
+            return [self.run(route, artifact) for artifact in artifacts]
+        if whole.outcome.status != "ok":
+            return [whole]
+        trials = []
+        for index, artifact in enumerate(chained):
+            request = replace(whole.request, inputs=artifact.inputs, before=artifact.before)
+            outcome = replace(whole.outcome, runs=[run for run in whole.outcome.runs if run.set == index])
+            trials.append(_worst(replace(whole, artifact=artifact, request=request, outcome=outcome)))
+        return trials
+
+    def written(self, route: Route, artifact: Artifact) -> Mapping[str, bytes] | Trial:
+        """The files in the route's format, or else the trial in which its writer failed. The runtime is not asked."""
+        if (step := route.writing(artifact.format)) is None:
+            return artifact.files
+        session = self.guests.session(step.target, step.converter)
+        request = Request("convert", artifact.format, artifact.files, artifact.inputs, artifact.outputs)
+        ticket = self._convert(session, step, route, artifact, request, for_reader=False)
+        outcome = session.wait(ticket)
+        return outcome.files if outcome.status == "ok" else Trial(route, artifact, ticket.request, outcome, None, step)
+
+    def submit(self, route: Route, artifact: Artifact, trace: bool = False, room: int = 0) -> Pending:
         """Waits for the converters, but not for the runtime. Raises Unavailable if a guest cannot be had."""
+        tensors = () if artifact.layouts else artifact.expected
         request = Request(
             "run",
             artifact.format,
             artifact.files,
             artifact.inputs,
             artifact.outputs,
-            [each.value.ndim for each in artifact.expected],
+            [each.value.ndim for each in tensors],
             route.optimized,
             route.options,
             trace=trace,
-            output_dtypes=[each.dtype.name for each in artifact.expected],
+            output_dtypes=[each.dtype.name for each in tensors],
+            before=artifact.before,
         )
         writing = route.writing(artifact.format)
         written = None if writing else artifact.files
@@ -87,8 +132,9 @@ class Executor:
             request = replace(request, format=route.format.read_as, files=outcome.files)
             written = written or outcome.files
         session = self.guests.session(route.target, route.runtime)
-        request = self.bounded(request, route.runtime, artifact)
-        return Pending(Trial(route, artifact, request, Outcome("ok"), written), session, session.submit(request))
+        request = self.bounded(request, route.runtime, artifact, room)
+        ticket = _declined(request, session, route) or session.submit(request)
+        return Pending(Trial(route, artifact, request, Outcome("ok"), written), session, ticket)
 
     def _convert(
         self, session: Session, step: Step, route: Route, artifact: Artifact, request: Request, for_reader: bool
@@ -101,15 +147,37 @@ class Executor:
                 if packages not in self._host_tools:
                     self._host_tools[packages] = self.guests.images.host_tools(packages)
                 options["host_tools"] = self._host_tools[packages]
-            request = self.bounded(replace(request, type="convert", options=options), step.converter, artifact)
+            tensors = {name: data for name, data in request.inputs.items() if _is_plain(data)}
+            request = replace(request, type="convert", options=options, inputs=tensors, before=())
+            request = self.bounded(request, step.converter, artifact)
             done[key] = session.submit(request)
         return done[key]
 
-    def bounded(self, request: Request, tool: type[Tool], artifact: Artifact) -> Request:
+    def bounded(self, request: Request, tool: type[Tool], artifact: Artifact, room: int = 0) -> Request:
         """The limits on time and on the reply grow with the model."""
-        size = sum(map(len, request.files.values())) + sum(data.nbytes for data in request.inputs.values())
+        size = artifact.nbytes if request.files is artifact.files else sum(map(len, request.files.values()))
         timeout = self.settings.timeout * ((SLOW_FACTOR if tool.slow else 1) + size // BYTES_PER_TIMEOUT)
-        if not artifact.readings:
-            return replace(request, timeout=timeout, max_reply=MAX_REPLY)
-        expected = size + sum(each.value.nbytes for each in artifact.expected)
-        return replace(request, timeout=timeout, max_reply=min(request.max_reply + 8 * expected, MAX_REPLY))
+        room = max(room, len(artifact.before) * _reply_bytes(artifact)) + _reply_bytes(artifact) + 8 * size
+        timeout = max(timeout, EMULATION_FACTOR * artifact.seconds)
+        return replace(request, timeout=timeout, max_reply=min(request.max_reply + room, MAX_REPLY))
+
+
+def _reply_bytes(artifact: Artifact) -> int:
+    return 8 * sum(each.value.nbytes for each in artifact.expected) if artifact.readings else MAX_REPLY
+
+
+def _is_plain(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and not is_narrow(value.dtype)
+
+
+def _declined(request: Request, session: Session, route: Route) -> Ticket | None:
+    """A settled ticket if the request holds what the adapter or the worker cannot take."""
+    if all(map(_is_plain, request.inputs.values())) and not request.before:
+        return None
+    if not (route.runtime.takes_any_value or all(map(_is_plain, request.inputs.values()))):
+        reason = f"archdiff can feed {route.runtime.name} only tensors of numpy's own types"
+    elif lacking := request.features - session.features:
+        reason = f"{session.name} " + ("needs the package ml_dtypes" if "narrow" in lacking else "runs only tensors")
+    else:
+        return None
+    return Ticket(request, Outcome("unsupported", "load", message=reason, declined=True))

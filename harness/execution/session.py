@@ -29,6 +29,8 @@ LOADER = (
 )
 START_SECONDS = 600
 SLACK_SECONDS = 30
+STAGES_A_SET = 4
+"""Each has the whole time limit: up to two loads and two runs."""
 MAX_BANNER = 1 << 16
 HISTORY = 128
 MAX_REMEMBERED_BYTES = 1 << 18
@@ -61,6 +63,8 @@ class Session:
         self.channel: Channel | None = None
         self._hello: dict[str, str] | None = None
         self._in_flight: dict[int, Ticket] = {}
+        self.features: set[str] = set()
+        self._fixed: list[object] | None = None
         self._sent = 0
         self._history: deque[Request] = deque(maxlen=HISTORY)
 
@@ -75,8 +79,12 @@ class Session:
         """Returns at once, so that the host can prepare the next model while the guest works."""
         self._ready()
         ticket = Ticket(request)
-        self._send(ticket)
-        if sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES:
+        fixed = [request.options.get(axis) for axis in getattr(self._tool, "fixed_at_first_load", ())]
+        if self._fixed not in (None, fixed):
+            self.retire_worker()
+        self._fixed = fixed
+        size = self._send(ticket)
+        if size <= MAX_REMEMBERED_BYTES:
             self._history.append(request)
         return ticket
 
@@ -102,11 +110,13 @@ class Session:
         if channel:
             channel.close()
 
-    def _send(self, ticket: Ticket) -> None:
+    def _send(self, ticket: Ticket) -> int:
         assert self.channel
         self._sent += 1
         self._in_flight[self._sent] = ticket
-        self.channel.send(ticket.request.encode(self._sent))
+        frame = ticket.request.encode(self._sent)
+        self.channel.send(frame)
+        return len(frame)
 
     def _ready(self) -> Channel:
         if self.channel is None:
@@ -169,7 +179,8 @@ class Session:
                 f"{self.name} failed its self-check: it should be {self._arch.name}, {self._arch.byte_order}-endian, "
                 f"and is {hello['machine']}, {hello['byte_order']}-endian. Correct the target's arch."
             )
-        self._hello = hello
+        self._hello, listed = hello, header.get("features")
+        self.features = {*map(str, listed)} if isinstance(listed, list) else set()
 
     def _receive(self) -> None:
         """Settles or resends the oldest request in flight."""
@@ -177,12 +188,13 @@ class Session:
         number, ticket = next(iter(self._in_flight.items()))
         # After a crash, a runtime that cannot be forked is imported anew.
         slack = SLACK_SECONDS if self._tool.fork_safe else START_SECONDS
-        deadline = time.monotonic() + ticket.request.timeout + slack
+        sets = len(ticket.request.before) + 1
+        deadline = time.monotonic() + STAGES_A_SET * sets * ticket.request.timeout + slack
         try:
             frame = _read(channel, deadline, ticket.request.max_reply)
             if frame[0].get("type") == "hello" and not self._tool.fork_safe:
                 frame = self._after_hellos(channel, deadline, ticket.request.max_reply)
-            outcome = outcome_in(frame, number)
+            outcome = outcome_in(frame, number, sets)
         except (ChannelLost, wire.WireError) as error:
             self._lost(number, error, channel.stderr)
             return

@@ -46,7 +46,12 @@ class Trial:
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return compare(self.artifact.readings, self.outcome.outputs) if self.outcome.status == "ok" else None
+        if self.outcome.status != "ok":
+            return None
+        expected, actual = self.artifact.layouts, self.outcome.runs[-1].layouts
+        if expected is not None and expected != actual:
+            return Comparison("mismatch", "count", detail=f"expected the layout {expected!s:.200}, got {actual!s:.200}")
+        return compare(self.artifact.readings, self.outcome.outputs)
 
     @property
     def verdict(self) -> Verdict:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 
 class Unsupported(Exception):
     """The runtime says that it lacks an op, a dtype or a format. That is no finding."""
+
+
+class Declined(Unsupported):
+    """The adapter cannot or will not pass this on. That says nothing about the runtime."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Job:
 
     format: str
     files: Mapping[str, bytes]
-    inputs: Mapping[str, np.ndarray]
+    inputs: Mapping[str, Any]
+    """Arrays. Only for a runtime that `takes_any_value`, also lists, dicts, None and the types of ml_dtypes."""
     outputs: Sequence[str]
     output_ranks: Sequence[int | None]
     """For runtimes that pad or drop unit axes; None where nothing is expected."""
@@ -35,6 +38,10 @@ class Job:
     def data(self) -> bytes:
         """The bytes of the main file."""
         return next(iter(self.files.values()))
+
+    @property
+    def threads(self) -> int:
+        return int(self.options.get("threads", 1))
 
     def path(self) -> Path:
         """Writes all files to the scratch folder, and returns the main one."""
@@ -91,6 +98,14 @@ class Runtime(Tool):
     """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
     repro: ClassVar[str] = ""
     """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py, which otherwise holds the adapter."""
+    axes: ClassVar[tuple[str, ...]] = ()
+    """The further settings in `Job.options` that it follows, such as "threads"."""
+    fixed_at_first_load: ClassVar[tuple[str, ...]] = ()
+    """Those of them that a process cannot change afterwards."""
+    reusable: ClassVar[bool] = False
+    """Whether `run` may be called again on what `load` gave, with other inputs. If not, each run has its own load."""
+    takes_any_value: ClassVar[bool] = False
+    """Whether it can be given sequences, maps, optionals and the narrow types of ml_dtypes."""
     by_default: ClassVar[str] = ""
     """Where it runs without being named, beside `native`: "images" with Debian's packages, or "everywhere"."""
     first_choice: ClassVar[bool] = True
@@ -106,16 +121,21 @@ class Runtime(Tool):
         """`Job.options` for a second try, where a model leaves open how to feed it. Either try may be right."""
         return {}
 
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        """The lines that set it up so in a user's own program, for `archdiff check` to print as a cure."""
+        return ""
+
     def load(self, job: Job) -> Any:
         raise NotImplementedError
 
-    def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
+    def run(self, loaded: Any, job: Job) -> Sequence[Any]:
         """Returns the outputs in the order of `job.outputs`, or all of the model's if that is empty."""
         raise NotImplementedError
 
     def describe(self, job: Job) -> dict[str, Any]:
         """For users' own files: {"inputs": [{"name", "dtype", "shape"}], "outputs": [names]}; a free axis is None."""
-        raise Unsupported(f"{self.name} cannot list a model's inputs")
+        raise Declined(f"{self.name} cannot list a model's inputs")
 
 
 class Converter(Tool):

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from archdiff.harness.guest.values import NARROW_PREFIXES, Value, dtype_named, is_narrow, rebuild
+
 PROTOCOL = 1
 MAGIC = b"ADF1"
 PREFIX = struct.Struct("<4sIQ")
@@ -51,6 +53,8 @@ def _tensor_bytes(array: np.ndarray) -> tuple[str, bytes]:
         items = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in items]
         if all(isinstance(item, str) for item in items):
             return "string", json.dumps(items).encode()
+    if is_narrow(array.dtype):
+        return array.dtype.name, array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}").tobytes()
     name = DTYPE_NAMES.get((array.dtype.kind, array.dtype.itemsize))
     if name is None:
         raise WireError(f"archdiff cannot carry values of type {array.dtype}")
@@ -94,8 +98,18 @@ def _tensor(dtype: str, shape: list[int], blob: memoryview) -> np.ndarray:
         if len(items) != math.prod(shape) or not all(isinstance(item, str) for item in items):
             raise ValueError("impossible strings")
         return np.array(items, dtype=object).reshape(shape)
+    if dtype.startswith(NARROW_PREFIXES):
+        narrow = dtype_named(dtype)
+        return np.frombuffer(blob, f"<u{narrow.itemsize}").astype(f"u{narrow.itemsize}").view(narrow).reshape(shape)
     # The copy is aligned, writable and in this machine's byte order.
     return np.frombuffer(blob, DTYPES[dtype]).astype(dtype).reshape(shape)
+
+
+def input_sets(header: Mapping[str, Any], tensors: Tensors) -> list[dict[str, Value]]:
+    """A request's sets of inputs, in the order in which they run."""
+    rest = (array for _, array in tensors)
+    sets = [dict(zip(each, rebuild(list(each.values()), rest), strict=True)) for each in header.get("sets", ())]
+    return sets or [dict(tensors)]
 
 
 def checked_name(name: str) -> str:

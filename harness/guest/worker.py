@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import importlib.util
 import mmap
 import os
 import shutil
@@ -15,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from archdiff.harness.guest import wire
-from archdiff.harness.guest.adapter import Job, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Unsupported
+from archdiff.harness.guest.runs import runs
 
 IDLE, CLOSED, RETIRED = "idle", "closed", "retired"
 MAX_MESSAGE = 4000
@@ -75,6 +77,7 @@ class Worker:
             "byte_order": sys.byteorder,
             "python": sys.version.split()[0],
             "numpy": np.__version__,
+            "features": ["sets", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
         }
         self.link.send(wire.encode(hello))
 
@@ -88,10 +91,11 @@ class Worker:
         if request["type"] == "retire":
             self.status.set(RETIRED)
             return False
+        *before, inputs = wire.input_sets(request, tensors)
         job = Job(
             request["format"],
             files,
-            dict(tensors),
+            inputs,
             request["outputs"],
             request["output_ranks"],
             request["optimize"],
@@ -99,7 +103,7 @@ class Worker:
             request["options"],
             request["output_dtypes"],
         )
-        reply = self._answer(request, job)
+        reply = self._answer(request, job, before)
         # Time spent waiting for the host to read is not the runtime's.
         self.status.set(IDLE)
         if os.access(self.scratch, os.F_OK):
@@ -107,13 +111,13 @@ class Worker:
         self.link.send(reply)
         return True
 
-    def _answer(self, request: dict[str, Any], job: Job) -> bytes:
+    def _answer(self, request: dict[str, Any], job: Job, before: list[dict[str, Any]]) -> bytes:
         started = time.monotonic()
         reply = {"type": "reply", "id": request["id"], "status": "ok"}
 
         def enter(stage: str) -> None:
             reply["stage"] = stage
-            self.status.set(stage, request["id"], started + request["timeout"])
+            self.status.set(stage, request["id"], time.monotonic() + request["timeout"])
 
         outputs: wire.Tensors = ()
         files = None
@@ -128,18 +132,17 @@ class Worker:
             elif request["type"] == "describe":
                 reply["info"] = self.tool.describe(job)
             else:
-                loaded = self.tool.load(job)
-                enter("run")
-                # A copy, because an output may be a view of memory that goes with the model.
-                outputs = [("", np.array(output)) for output in self.tool.run(loaded, job)]
-                del loaded
+                done = list(runs(self.tool, job, before, enter))
+                outputs = [("", array) for _, _, arrays in done for array in arrays]
+                reply["runs"] = [[index, layouts, len(arrays)] for index, layouts, arrays in done]
             size = sum(array.nbytes for _, array in outputs) + sum(map(len, (files or {}).values()))
             if size > request["max_reply"]:
                 raise OverflowError(f"the outputs hold {size} bytes, far more than expected")
             reply["seconds"] = time.monotonic() - started
             return wire.encode(reply, outputs, files)
         except (Unsupported, wire.WireError) as error:
-            reply.update(status="unsupported", message=_shorten(str(error)))
+            declined = isinstance(error, Declined | wire.WireError)
+            reply.update(status="unsupported", message=_shorten(str(error)), declined=declined)
         except (Exception, SystemExit) as error:
             no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
             message = _shorten(f"{type(error).__name__}: {error}")

@@ -18,6 +18,7 @@ UNUSED = (
     "etc/hostname",
     "etc/resolv.conf",
 )
+LOCALES = "usr/lib/locale"
 
 
 def make_runnable(root: Path, arch: Architecture) -> None:
@@ -33,6 +34,7 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     # QEMU looks up on the host whatever the tree lacks.
     for name in ("ld.so.cache", "ld.so.preload"):
         (root / "etc" / name).touch()
+    _keep_only_utf8_locales(root / LOCALES)
     _link_alternatives(root / "usr/lib" / arch.triplet)
     make_links_relative(root)
 
@@ -61,6 +63,17 @@ def mirror(source: Path, root: Path) -> None:
                 (root / name).hardlink_to(source / name)
             except OSError:
                 shutil.copy2(source / name, root / name)
+
+
+def _keep_only_utf8_locales(folder: Path) -> None:
+    """Locales share their files through links, so a file stays if any that is kept leads to it."""
+    needed = {path.resolve() for path in folder.glob("*.utf8/**/*")}
+    links = {path: path.resolve() for path in folder.glob("*.utf8/**/*") if path.is_symlink()}
+    for path in [path for path in folder.rglob("*") if not path.is_dir()]:
+        if path.is_symlink() or path.resolve() not in needed:
+            path.unlink()
+    for link, target in links.items():
+        link.symlink_to(os.path.relpath(target, link.parent.resolve()))
 
 
 def _link_alternatives(libraries: Path) -> None:

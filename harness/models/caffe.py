@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from archdiff.generators.artifact import Artifact
 from archdiff.generators.formats.caffe_messages import NetParameter
+from archdiff.generators.wiring import Wires, Wiring
 from archdiff.harness.config.userfiles import read_text
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models import limits
 from archdiff.harness.models.inputs import InputSpec
 from archdiff.harness.models.kind import Kind, ModelFiles
+from archdiff.harness.models.net import Net, Part
 from archdiff.harness.models.reading import damaged, read_file
 
 HAS_WEIGHTS = ("Convolution", "Deconvolution", "InnerProduct", "BatchNorm", "PReLU")
+TOKEN = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|\blayer\s*:?\s*\{|[{}]""")
+WIRE = re.compile(r"""\b(bottom|top)\s*:\s*("[^"\n]*"|'[^'\n]*')""")
 
 
 class CaffeKind(Kind):
@@ -58,6 +65,62 @@ class CaffeKind(Kind):
         specs = [InputSpec(name, np.dtype("float32"), shape) for name, shape in inputs.items()]
         files = {"model.prototxt": text.encode(), "model.caffemodel": weights}
         return ModelFiles("caffe", files, specs, tuple(outputs), tuple(layer.type for layer in layers))
+
+    def flaw(self, artifact: Artifact) -> str:
+        return ""
+
+    def net(self, artifact: Artifact) -> Net:
+        return CaffeNet(artifact)
+
+
+class CaffeNet(Net):
+    """The prototxt is cut as text, since it may hold fields that archdiff does not know."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._weights = NetParameter.FromString(artifact.files["model.caffemodel"])
+        texts = list(_layer_texts(artifact.main_file.decode()))
+        parsed = [text_format.Parse(text, NetParameter(), allow_unknown_field=True).layer[0] for text in texts]
+        self._layers = [(layer, text) for layer, text in zip(parsed, texts, strict=True) if layer.type != "Input"]
+        self.ops = [layer.type for layer, _ in self._layers]
+        # A layer may overwrite its input. Only a blob's last writer keeps the name, so that each tensor has its own.
+        last = {top: index for index, (layer, _) in enumerate(self._layers) for top in layer.top}
+        current, wires = dict[str, str](), []
+        for index, (layer, _) in enumerate(self._layers):
+            inputs = [current.get(name, name) for name in layer.bottom]
+            for top in layer.top:
+                current[top] = top if last[top] == index and top not in artifact.inputs else f"{top}_{index}"
+            wires.append(Wires(inputs, [current[top] for top in layer.top], folds=False))
+        self.wiring = Wiring(wires, (), [current.get(name, name) for name in artifact.outputs])
+
+    def write(self, part: Part) -> Mapping[str, bytes]:
+        lines = [f'input: "{name}"\ninput_shape {{ dim: {list(data.shape)} }}' for name, data in part.inputs.items()]
+        for index in part.kept:
+            wires = self.wiring.nodes[index]
+            names = {"bottom": iter(wires.inputs), "top": iter(wires.outputs)}
+            text = re.sub(r"#.*", "", self._layers[index][1])
+            lines.append(WIRE.sub(lambda found, names=names: f'{found[1]}: "{next(names[found[1]])}"', text))  # type: ignore[misc]
+        kept = {self.label(index) for index in part.kept}
+        layers = [layer for layer in self._weights.layer if layer.name in kept]
+        # Weights in the layers of Caffe's first format are unknown fields here, and stay whole.
+        weights = NetParameter(layer=layers) if layers else self._weights
+        return {"model.prototxt": "\n".join([*lines, ""]).encode(), "model.caffemodel": weights.SerializeToString()}
+
+    def label(self, index: int) -> str:
+        return str(self._layers[index][0].name)
+
+    def detail(self, index: int) -> str:
+        return " ".join(re.findall(r"\w+_param\s*\{.*\}(?=.*\})", " ".join(self._layers[index][1].split())))
+
+
+def _layer_texts(prototxt: str) -> Iterator[str]:
+    depth, start = 0, None
+    for token in TOKEN.finditer(prototxt):
+        if token[0][0] not in "#\"'":
+            start = token.start() if depth == 0 and token[0].startswith("layer") else start
+            depth += -1 if token[0] == "}" else 1
+            if depth == 0 and start is not None:
+                yield prototxt[start : token.end()]
+                start = None
 
 
 def _partner(path: Path, suffix: str) -> Path | None:

@@ -1,112 +1,183 @@
-"""Finds the models behind the paths that a user names: files, case folders, and folders of those."""
+"""Finds the models behind the paths that a user names, and reads them with their test data."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
+import onnx
 
+from archdiff.harness.config.userfiles import read_text
 from archdiff.harness.errors import UsageError
-from archdiff.harness.models.inputs import matched
+from archdiff.harness.guest.values import Value
+from archdiff.harness.models.inputs import checked, in_natural_order
 from archdiff.harness.models.kind import ModelFiles
-from archdiff.harness.models.kinds import BY_SUFFIX, KINDS, read_model
+from archdiff.harness.models.kinds import BY_SUFFIX, KINDS, kind_at
+from archdiff.harness.models.onnx.test_data import read_value
 from archdiff.harness.models.reading import read_tensors
-from archdiff.reports.folder import MANIFEST
+from archdiff.harness.models.savedmodel import SAVED_MODEL
+from archdiff.harness.models.tolerance import Bar
+from archdiff.reports.folder import MANIFEST, own_entries
 
 DATA_SETS = "test_data_set_*"
-DEPTH = 4
+NEVER_MODELS = (".git", ".hg", ".svn", "__MACOSX", "__pycache__")
+BESIDE_A_SAVED_MODEL = (SAVED_MODEL, "fingerprint.pb", "keras_metadata.pb", "variables", "assets")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    path: Path
+    """A model file, a SavedModel folder or a case folder."""
+    problem: str = ""
+
+    @property
+    def is_stored_case(self) -> bool:
+        return (self.path / MANIFEST).is_file()
+
+    @property
+    def format(self) -> str:
+        """Raises UsageError if it is no model."""
+        if self.problem:
+            raise UsageError(self.problem)
+        return kind_at(_model_file(self.path)).format
 
 
 @dataclass(frozen=True)
 class DataSet:
-    inputs: dict[str, np.ndarray]
-    expected: list[np.ndarray] | None
+    inputs: dict[str, Value]
+    expected: list[Value] | None = None
+    name: str = ""
+    """Set where it has a row of its own in the results."""
 
 
 @dataclass(frozen=True)
 class Given:
     name: str
     model: ModelFiles
-    data: DataSet | None = None
+    data: Sequence[DataSet] = ()
 
 
 def is_case_folder(path: Path) -> bool:
     return (path / MANIFEST).is_file() or (any(path.glob(DATA_SETS)) and any(path.glob("*.onnx")))
 
 
-def case_folders(folder: Path, depth: int = DEPTH) -> Iterator[Path]:
-    if is_case_folder(folder):
-        yield folder
-    elif depth:
-        for child in sorted(folder.iterdir()):
-            if child.is_dir() and not child.name.startswith("."):
-                yield from case_folders(child, depth - 1)
+def case_folders(folder: Path) -> Iterator[Path]:
+    return (each.path for each in _walk(folder, set()) if each.path.is_dir() and is_case_folder(each.path))
 
 
-def expand(paths: Sequence[Path]) -> list[Path]:
-    """One path for each model. Nothing in a folder of cases is passed over in silence."""
-    found: list[Path] = []
+def find(paths: Sequence[Path], spared: Collection[Path] = ()) -> list[Found]:
+    """One entry for each model, at any depth, and one for each path that gives none. `spared` is archdiff's output."""
+    found: dict[Path, Found] = {}
     for path in paths:
-        try:
-            inside = list(_models_in(path, DEPTH)) if path.is_dir() else [path]
-        except OSError as error:
-            raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        if not inside:
-            raise UsageError(f"There is no model in {path}. archdiff checks {KINDS}.")
-        found += inside
-    return list(dict.fromkeys(found))
+        visited = {each.resolve() for each in spared} - {path.resolve()}
+        inside = list(_walk(path, visited)) if path.is_dir() else [Found(path.name, path)]
+        for each in inside or [Found(_name(path), path, f"There is no model in {path}. archdiff checks {KINDS}.")]:
+            found.setdefault(each.path.absolute(), each)
+    counts = Counter(each.name for each in found.values())
+    return [each if counts[each.name] == 1 else replace(each, name=str(each.path)) for each in found.values()]
 
 
-def _models_in(folder: Path, depth: int) -> Iterator[Path]:
-    if is_case_folder(folder) or (folder / "saved_model.pb").exists():
-        yield folder
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Found]:
+    if folder.resolve() in visited:
         return
-    if any(folder.glob(DATA_SETS)):
-        raise UsageError(f"{folder} has test data but no model.onnx. Put the model there.")
-    for child in sorted(folder.iterdir()):
-        if child.is_dir() and depth and not child.name.startswith("."):
-            yield from _models_in(child, depth - 1)
-        elif child.suffix.lower() in BY_SUFFIX.keys() - {".caffemodel"} and not re.match(r"(in|out)put", child.name):
-            yield child
+    visited.add(folder.resolve())
+    try:
+        children = {child for child in folder.iterdir() if child.name not in NEVER_MODELS and child.name[:2] != "._"}
+    except OSError as error:
+        yield Found(_name(folder), folder, f"Cannot read {folder}: {error.strerror}.")
+        return
+    data_sets = {*folder.glob(DATA_SETS)}
+    if (folder / MANIFEST).is_file():
+        yield Found(_name(folder), folder)
+        children -= {*own_entries(folder)} or children
+    elif (folder / SAVED_MODEL).exists():
+        yield Found(_name(folder), folder)
+        children -= {folder / name for name in BESIDE_A_SAVED_MODEL}
+    elif data_sets:
+        problem = "" if is_case_folder(folder) else f"{folder} has test data but no model.onnx. Put the model there."
+        yield Found(_name(folder), folder, problem)
+        with contextlib.suppress(UsageError):
+            children -= {_model_file(folder)}
+    models = [child for child in sorted(children) if not child.is_dir() and _is_model(child)]
+    for model in models:
+        yield Found(
+            _name(folder) if len(models) == 1 and model.stem == "model" and not data_sets else model.name, model
+        )
+    for child in sorted(children - data_sets):
+        if child.is_dir() and not (child / "pyvenv.cfg").exists():  # a Python environment holds onnx's own tests
+            yield from _walk(child, visited)
 
 
-def read_given(path: Path) -> list[Given]:
-    """A model file, or a folder in ONNX's backend-test layout with an entry for each of its data sets."""
-    name = path.resolve().name if path.name in ("", "..") else path.name
+def _name(folder: Path) -> str:
+    return folder.resolve().name if folder.name in ("", "..") else folder.name
+
+
+def _is_model(path: Path) -> bool:
+    if path.suffix.lower() == ".caffemodel":  # its prototxt stands for both
+        return not any(path.parent.glob("*.prototxt"))
+    if path.suffix.lower() == ".pb" and re.match("(in|out)put", path.name):
+        with contextlib.suppress(UsageError):
+            return not read_tensors(path)
+    return path.suffix.lower() in BY_SUFFIX
+
+
+def _model_file(path: Path) -> Path:
     if not (path.is_dir() and is_case_folder(path)):
-        return [Given(name, read_model(path))]
+        return path
     models = [path / "model.onnx"] if (path / "model.onnx").exists() else sorted(path.glob("*.onnx"))
     if len(models) > 1:
         raise UsageError(f"{path} holds several models. Name the one that its test data is for model.onnx.")
-    model, folders = read_model(models[0]), _numbered(path, DATA_SETS)
-    return [
-        Given(name if index == 0 else f"{name}/{folder.name}", model, _data_set(folder, model))
-        for index, folder in enumerate(folders)
+    return models[0]
+
+
+def read_given(found: Found) -> Given:
+    """A model file, or a folder in ONNX's backend-test layout with its data sets."""
+    if found.problem:
+        raise UsageError(found.problem)
+    path = _model_file(found.path)
+    model = kind_at(path).read(path)
+    if path == found.path:
+        return Given(found.name, model)
+    graph, folders = onnx.ModelProto.FromString(next(iter(model.files.values()))).graph, found.path.glob(DATA_SETS)
+    data = [
+        _data_set(folder, model, graph, f"{found.name}/{folder.name}" if index else found.name)
+        for index, folder in enumerate(in_natural_order(each for each in folders if each.is_dir()))
     ]
+    return Given(found.name, replace(model, tolerance=replace(model.tolerance, bar=_stored_bar(found.path))), data)
 
 
-def _numbered(folder: Path, pattern: str) -> list[Path]:
-    return sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
+def _stored_bar(folder: Path) -> Bar:
+    path = folder / "data.json"
+    try:
+        stored = json.loads(read_text(path)) if path.exists() else {}
+        return Bar(*(None if stored.get(key) is None else float(stored[key]) for key in ("rtol", "atol")))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UsageError(f'{path} must be like {{"rtol": 1e-3, "atol": 1e-7}} ({error}).') from error
 
 
-def _data_set(folder: Path, model: ModelFiles) -> DataSet:
-    tensors = {
-        kind: [item for path in _numbered(folder, f"{kind}_*.pb") for item in read_tensors(path).items()]
-        for kind in ("input", "output")
-    }
-    specs = model.inputs or []
-    names = {spec.name for spec in specs}
-    try:  # the layout goes by position, and a tensor's own name is optional
-        inputs = matched(specs, [(name if name in names else "", data) for name, data in tensors["input"]])
+def _data_set(folder: Path, model: ModelFiles, graph: onnx.GraphProto, name: str) -> DataSet:
+    """The layout goes by position. Names count only if all are the model's own."""
+    specs = {spec.name: spec for spec in model.inputs or ()}
+    needed = [value for value in graph.input if not specs[value.name].optional]
+    declared = {"input": [*needed, *(value for value in graph.input if value not in needed)], "output": graph.output}
+    read = {}
+    for side, listed in declared.items():
+        paths = in_natural_order(folder.glob(f"{side}_*.pb"))
+        if len(paths) > len(listed) or (side == "output" and 0 < len(paths) < len(listed)):
+            raise UsageError(f"{folder} has {len(paths)} {side} files for {len(listed)} {side}s.")
+        pairs = [read_value(path, value.type) for path, value in zip(paths, listed, strict=False)]
+        by_name = len(dict(pairs)) == len(pairs) and dict(pairs).keys() <= {value.name for value in listed}
+        read[side] = dict(pairs) if by_name else {each.name: pair[1] for each, pair in zip(listed, pairs, strict=False)}
+    if missing := [value.name for value in needed if value.name not in read["input"]]:
+        raise UsageError(f"{folder} has no input_N.pb for {', '.join(missing)}. Add it.")
+    try:
+        inputs = {each: checked(specs[each], data) for each, data in read["input"].items()}
     except UsageError as error:
         raise UsageError(f"{folder}: {error}") from error
-    if missing := [spec.name for spec in specs if spec.name not in inputs and not spec.optional]:
-        raise UsageError(f"{folder} has no input_N.pb for {', '.join(missing)}. Add it.")
-    if tensors["output"] and len(tensors["output"]) != len(model.outputs):
-        raise UsageError(f"{folder} has {len(tensors['output'])} output files for {len(model.outputs)} outputs.")
-    by_name = dict(tensors["output"])
-    ordered = [by_name[name] for name in model.outputs] if by_name.keys() == {*model.outputs} else None
-    return DataSet(inputs, ordered or [data for _, data in tensors["output"]] or None)
+    return DataSet(inputs, [read["output"][each] for each in model.outputs] if read["output"] else None, name)

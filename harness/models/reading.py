@@ -53,12 +53,20 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             return {name.removesuffix(".npy"): _array(member, path) for name, member in members.items()}
         if suffix == ".pb":
             tensor = onnx.TensorProto.FromString(data)
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                raise ValueError("it keeps its values in another file")
-            return {tensor.name: numpy_helper.to_array(tensor)}
-    except (ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile, zlib.error) as error:
+            return {tensor.name: numpy_helper.to_array(tensor, str(path.parent))}
+    except (
+        onnx.checker.ValidationError,
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        EOFError,
+        DecodeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise damaged(path, f"{suffix} tensor file", error) from error
-    raise UsageError(f"{path} is no tensor file. Inputs come from .npz, .npy or .pb files.")
+    raise UsageError(f"{path} is no tensor file. Inputs come from .npz, .npy, .pb or .txt files.")
 
 
 def _array(file: io.BytesIO, path: Path) -> np.ndarray:

@@ -148,7 +148,13 @@ def _write(model: Model, source: str) -> Artifact:
     return replace(artifact, inputs={}, outputs=tuple(weights), readings=(reading,))
 
 
-def type_text(data: np.ndarray | Bounded, values: bool = False) -> str:
+def type_text(data: Any, values: bool = False) -> str:
+    if not hasattr(data, "dtype"):
+        return (
+            "an empty optional"
+            if data is None
+            else f"a {'map' if isinstance(data, dict) else 'sequence'} of {len(data)}"
+        )
     text = f"{data.dtype}[{','.join(map(str, data.shape))}]"
     if values and isinstance(data, np.ndarray) and data.size <= 8:
         text += f" = {', '.join(map(str, data.ravel()))}"

@@ -1,131 +1,140 @@
-"""The job behind `archdiff check`: given models and stored cases, each on the routes that fit it."""
+"""The job behind `archdiff check`: an answer for each model, target and runtime, whatever becomes of the others."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from archdiff.harness import runtimes
-from archdiff.harness.casefiles.stored import read_case
-from archdiff.harness.config.targets import Target
-from archdiff.harness.errors import UsageError
-from archdiff.harness.execution.guests import why_missing
+from archdiff.harness.casefiles.stored import StoredCase, read_case
+from archdiff.harness.checking import answers
+from archdiff.harness.checking.cures import Patient, with_cures
+from archdiff.harness.checking.examination import RANKS, Examination, Wishes
+from archdiff.harness.checking.figures import figures_of
+from archdiff.harness.checking.sets import refuse_bad_feed
+from archdiff.harness.errors import ArchdiffError, UsageError
 from archdiff.harness.execution.routes import Route
-from archdiff.harness.guest.adapter import Runtime
-from archdiff.harness.models.collect import Given, expand, is_case_folder, read_given
-from archdiff.harness.models.formats import FORMATS, Format
-from archdiff.harness.models.inputs import Feed, inputs_for
+from archdiff.harness.models.collect import Found, Given, find, read_given
 from archdiff.harness.progress import Display
 from archdiff.harness.running import replay
-from archdiff.harness.running.checker import Checker
-from archdiff.harness.running.plan import Matrix, Selection
-from archdiff.harness.running.run import Run, recorded_run
-from archdiff.reports.folder import MANIFEST
-from archdiff.reports.results import Report
+from archdiff.harness.running.check_routes import given_routes, refuse_unused, stored_routes
+from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.run import CASES, Run, recorded_run
+from archdiff.reports.results import Answer, Report
+
+SEVERAL_THREADS = 4
 
 
-@dataclass(frozen=True)
-class Check:
-    """One model on one route."""
-
-    name: str
-    route: Route
-    source: str
-    required: bool
-    action: Callable[..., object]
-
-    def go(self, run: Run) -> None:
-        if run.start(self.route, self.source, self.required):
-            self.action(run, route=self.route)
-
-
-def check(paths: Sequence[Path], selection: Selection, feed: Feed, folder: Path) -> Report:
-    paths, display = expand(paths), Display()
-    for path in paths:
-        _refuse_bad_input(path, feed)
-    _refuse_unused(selection.matrix, [each.route for path in paths for each in checks_for(path, selection, feed)])
+def check(paths: Sequence[Path], selection: Selection, wishes: Wishes, folder: Path) -> Report:
+    models, display = find(paths, [folder, *filter(None, [wishes.fix])]), Display()
+    refuse_unused(selection, models)
     with recorded_run(selection, folder, display, selection.part("check")) as run, display.task("Checking") as update:
-        for number, path in enumerate(paths):
-            update(f"{path.name}, {number + 1} of {len(paths)}", number / len(paths))
-            checks = list(checks_for(path, selection, feed))
-            run.recorder.summary.models += len({each.name for each in checks})
-            for each in checks:
-                each.go(run)
-            run.recorder.checkpoint()
+        checker = _Checker(run, selection, wishes)
+        for number, found in enumerate(models):
+            update(f"{found.name}, {number + 1} of {len(models)}", number / len(models))
+            for answer in checker.answers(found):
+                run.recorder.add_answer(answer)
+            run.recorder.checkpoint(dict)
     return run.recorder.report
 
 
-def _refuse_bad_input(path: Path, feed: Feed) -> None:
-    """Before any image is built."""
-    if path.is_dir() and is_case_folder(path) and (feed.files or feed.shapes):
-        raise UsageError(f"{path} brings its own inputs. To give others, name the model file in it.")
-    for given in () if (path / MANIFEST).is_file() else read_given(path):
-        if given.model.inputs is not None and given.data is None:
-            inputs_for(given.model.inputs, feed)
+def examine(run: Run, given: Given, routes: Sequence[Route], wishes: Wishes) -> Answer:
+    answer, rows = Examination(run.triage, given, routes, wishes).carry_out()
+    for row in rows:
+        detail = row.answer.reason if row.verdict == "inconclusive" else ""
+        run.record(row.name, CASES, row.trial, row.sighting, row.verdict, detail)
+    return answer
 
 
-def _refuse_unused(matrix: Matrix, routes: Sequence[Route]) -> None:
-    for runtime in (each for each in matrix.runtimes if not any(route.runtime is each for route in routes)):
-        reads = ", ".join(runtime.formats)
-        raise UsageError(f"--runtime {runtime.name} can read none of these models: it reads {reads}. Leave it out.")
-    for format in (each for each in matrix.formats if not any(route.format == each for route in routes)):
-        raise UsageError(f"None of these models can be run as --format {format.name}. Leave it out.")
+class _Checker:
+    def __init__(self, run: Run, selection: Selection, wishes: Wishes) -> None:
+        self._run, self._selection, self._wishes = run, selection, wishes
+        self._broken: dict[Route, str] = {}
 
-
-def checks_for(path: Path, selection: Selection, feed: Feed) -> Iterator[Check]:
-    """Unless runtimes were named, a stored case goes to its own, and another model to the first that reads it."""
-    matrix = selection.matrix
-    if (path / MANIFEST).is_file():
-        yield from _stored_checks(path, selection, required=True)
-        return
-    for given in read_given(path):
-        source = FORMATS[given.model.format]
+    def answers(self, found: Found) -> Iterator[Answer]:
+        matrix = self._selection.matrix
+        try:
+            model = self._read(found)
+        except Exception as error:
+            yield from (_after(error, _blank(found, each.name)) for each in matrix.targets)
+            return
+        self._run.recorder.summary.models += 1
         for target in matrix.targets:
-            for runtime in _readers(matrix, target, source):
-                for route in _routes(matrix, target, runtime, source):
-                    action = partial(_check_given, given=given, feed=feed)
-                    yield Check(given.name, route, source.name, not matrix.all_runtimes, action)
+            if isinstance(model, Given):
+                threaded = replace(matrix, threads=matrix.threads or (1, SEVERAL_THREADS))
+                groups = given_routes(threaded, target, model.model.format)
+            else:
+                groups = stored_routes(self._selection, target, model)
+            given = [self._answer(found, model, routes) for routes in groups]
+            # `--runtime all` means those that can be had there.
+            given = [each for each in given if each.version or not matrix.all_runtimes] or given[:1]
+            reason = "None of the runtimes that were named reads it."
+            yield from given or [answers.undecided(_blank(found, target.name), reason, "Leave --runtime out.")]
+
+    def _read(self, found: Found) -> Given | StoredCase:
+        if found.is_stored_case:
+            if self._wishes.feed.files or self._wishes.feed.shapes:
+                raise UsageError(f"{found.path} brings its own inputs. To give others, name the model file in it.")
+            return read_case(found.path)
+        given = read_given(found)
+        refuse_bad_feed(given, self._wishes.feed)
+        return given
+
+    def _answer(self, found: Found, model: Given | StoredCase, routes: Sequence[Route]) -> Answer:
+        blank = Answer(found.name, "undecided", "", **routes[0].place)
+        for route in routes:
+            source = model.model.format if isinstance(model, Given) else model.subject.artifact(route.format).format
+            if reason := self._why_not_started(route, source):
+                return answers.undecided(blank, answers.sentence(f"It cannot run here: {reason}"))
+        blank = replace(blank, version=self._run.executor.version(routes[0]))
+        try:
+            if isinstance(model, Given):
+                return examine(self._run, model, routes, self._wishes)
+            given = [self._replayed(model, route, replace(blank, **route.place)) for route in routes]
+            return max(given, key=lambda each: (RANKS.index(each.answer), each.blocks))
+        except Exception as error:
+            return _after(error, blank)
+
+    def _why_not_started(self, route: Route, source: str) -> str:
+        if route not in self._broken:
+            try:
+                if not self._run.start(route, source, required=False):
+                    self._run.executor.start(route, source)
+            except UsageError:
+                raise
+            except ArchdiffError as error:
+                self._broken[route] = route.why_missing(source) or str(error)
+        return self._broken.get(route, "")
+
+    def _replayed(self, case: StoredCase, route: Route, blank: Answer) -> Answer:
+        trial, sighting = replay.run_case(self._run, case, route)
+        if trial.outcome.status == "ok":
+            blank = replace(blank, compared_with="its stored outputs", **figures_of([trial]))
+        if trial.verdict == "pass":
+            return replace(blank, answer="safe", reason="Its outputs are right for its stored inputs.")
+        if trial.passed:
+            return answers.undecided(blank, f"It cannot be judged: {trial.detail}.")
+        if sighting is None:
+            return answers.refused(blank, trial)
+        answer = answers.failed(blank, trial, sighting.finding, self._run.triage.known)
+        if trial.artifact.before or case.earlier or not self._wishes.fix:
+            return replace(answer, advice=f"`archdiff replay` shows finding {answer.finding} again.")
+        patient = Patient(self._run.executor, [route], [trial.artifact], lambda trials: trials[0].verdict == "pass")
+        return with_cures(answer, patient, trial, sighting.finding, dict, self._wishes.fix)
 
 
-def regression_checks(folder: Path, selection: Selection) -> Iterator[Check]:
-    """For pytest. A stored case runs on each target for which its runtime and its format were selected."""
-    if (folder / MANIFEST).is_file():
-        return _stored_checks(folder, selection, required=False)
-    return checks_for(folder, selection, Feed())
+def _blank(found: Found, arch: str) -> Answer:
+    return Answer(found.name, "undecided", "", arch=arch, runtime="")
 
 
-def _stored_checks(folder: Path, selection: Selection, required: bool) -> Iterator[Check]:
-    case, matrix = read_case(folder), selection.matrix
-    for target in matrix.targets:
-        if required:
-            chosen = matrix.runtimes or [runtimes.runtime(case.finding.runtime)]
-        elif matrix.formats and case.format not in matrix.formats:
-            chosen = []
-        else:
-            selected = (each for each in matrix.runtimes_for(target) if each.name == case.finding.runtime)
-            chosen = [each for each in selected if not why_missing(target, each)]
-        for runtime in chosen:
-            stored = replay.stored_route(case, target, runtime, selection.settings)
-            for route in replay.routes_for(case, stored, matrix) if required else [stored]:
-                source = case.subject.artifact(route.format).format
-                yield Check(case.name, route, source, required, partial(replay.run_case, case=case))
-
-
-def _readers(matrix: Matrix, target: Target, source: Format) -> list[type[Runtime]]:
-    readers = [each for each in runtimes.all_runtimes() if source.read_as in each.formats]
-    if matrix.runtimes or matrix.all_runtimes:
-        return list(matrix.runtimes or readers)
-    return [min(readers, key=lambda each: (bool(why_missing(target, each)), not each.first_choice))]
-
-
-def _routes(matrix: Matrix, target: Target, runtime: type[Runtime], source: Format) -> Iterator[Route]:
-    derived = [each for each in FORMATS.values() if each.source == source.name or each == source]
-    asked = [each for each in derived if matrix.all_formats or each in matrix.formats] or [source]
-    for format in (each for each in asked if each.read_as in runtime.formats):
-        yield from matrix.variants(Route(runtime, target, format))
-
-
-def _check_given(run: Run, given: Given, route: Route, feed: Feed) -> None:
-    Checker(run, given, route, feed).check()
+def _after(error: Exception, blank: Answer) -> Answer:
+    """One model's trouble, even a bug of ours, is its answer and no more."""
+    if isinstance(error, ArchdiffError):
+        return replace(blank, reason=str(error), unreadable=isinstance(error, UsageError))
+    if isinstance(error, MemoryError):
+        return answers.undecided(blank, "This machine ran out of memory.", "Check a smaller part of the model.")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(frame.filename).name}, line {frame.lineno}"
+    reason = answers.sentence(f"archdiff failed on it with {type(error).__name__} in {where}: {error}")
+    return answers.undecided(blank, reason, "That is a bug in archdiff. Please report it.")

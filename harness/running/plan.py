@@ -36,6 +36,7 @@ class Matrix:
     all_formats: bool = False
     producers: Sequence[Target] = ()
     optimizations: Sequence[bool] = ()
+    threads: Sequence[int] = ()
 
     def runtimes_for(self, target: Target) -> list[type[Runtime]]:
         if self.runtimes:
@@ -55,8 +56,10 @@ class Matrix:
         """The route with every producer and set-up that was asked for. Its own stand where none was."""
         modes = self.optimizations if route.runtime.has_optimizer else ()
         producers: Sequence[Target | None] = self.producers
-        for producer, optimized in itertools.product(producers or [route.producer], modes or [route.optimized]):
-            yield replace(route, producer=producer, optimized=optimized)
+        counts = self.threads if "threads" in route.runtime.axes else ()
+        axes = producers or [route.producer], modes or [route.optimized], counts or [route.threads]
+        for producer, optimized, threads in itertools.product(*axes):
+            yield replace(route, producer=producer, optimized=optimized, threads=threads)
 
     def plan(self) -> tuple[list[Route], list[Gap]]:
         """The routes for generated models. A runtime or a format that was named and has none is a required gap."""
@@ -135,6 +138,7 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
         all_formats,
         parse_targets(given.get("producer_arch") or (), settings),
         MODES.get(given.get("optimizations") or "", ()),
+        sorted({*(given.get("threads") or ())}),
     )
     known = KnownFindings() if given.get("no_known") else KnownFindings.load(settings.known)
     families = tuple(names("family", list(FAMILIES))[0])

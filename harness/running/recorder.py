@@ -16,7 +16,7 @@ from archdiff.reports.folder import write_case
 from archdiff.reports.journal import Journal
 from archdiff.reports.matrix import compared
 from archdiff.reports.merge import replay_command
-from archdiff.reports.results import Cell, Finding, Gap, Part, Report, Result
+from archdiff.reports.results import Answer, Cell, Finding, Gap, Part, Report, Result
 from archdiff.reports.write import write_reports
 
 CHECKPOINT_SECONDS = 2
@@ -61,6 +61,10 @@ class Recorder:
             self._report.gaps.append(gap)
             self._write(gap)
 
+    def add_answer(self, answer: Answer) -> None:
+        self._report.answers.append(answer)
+        self._write(answer)
+
     def absorb(self, part: Report, cases: Mapping[str, Files]) -> None:
         """Takes in what another recorder holds, such as that of one test on an xdist worker."""
         for finding in part.findings:
@@ -84,7 +88,7 @@ class Recorder:
         self.cases[finding] = files
         return ""
 
-    def _write(self, entry: Result | Finding | Gap) -> None:
+    def _write(self, entry: Result | Finding | Gap | Answer) -> None:
         pass
 
 
@@ -122,7 +126,7 @@ class FolderRecorder(Recorder):
             write_case(case, files)
         return replay_command(case)
 
-    def _write(self, entry: Result | Finding | Gap) -> None:
+    def _write(self, entry: Result | Finding | Gap | Answer) -> None:
         with self._disk():
             self._journal.add(entry)
 

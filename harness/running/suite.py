@@ -22,9 +22,9 @@ from archdiff.harness.models.collect import case_folders
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign, can_express
-from archdiff.harness.running.check import Check, regression_checks
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
+from archdiff.harness.running.regressions import Regression, regressions
 from archdiff.harness.running.run import Run
 from archdiff.reports.codec import ReportError, from_json, to_json
 from archdiff.reports.results import Finding, Gap, Report
@@ -41,7 +41,7 @@ class FamilyOnRoute:
     route: Route
 
 
-Work = FamilyOnRoute | Check | Gap
+Work = FamilyOnRoute | Regression | Gap
 
 
 class Plan:
@@ -51,7 +51,7 @@ class Plan:
         self._families = selection.families or FAMILIES
         routes, self._gaps = selection.matrix.plan()
         self.routes = [(route.label, route) for route in routes]
-        checks = (each for folder in _cases(selection, project, named) for each in regression_checks(folder, selection))
+        checks = (each for folder in _cases(selection, project, named) for each in regressions(folder, selection))
         self.cases = [(f"{check.name}-{check.route.label}", check) for check in checks]
 
     @property
@@ -93,7 +93,7 @@ class Bench:
     def do(self, work: Work) -> Report:
         if isinstance(work, Gap):
             self.run.recorder.add_gap(work)
-        elif isinstance(work, Check):
+        elif isinstance(work, Regression):
             self._models.add(work.name)
             work.go(self.run)
         elif self.start(work.route):

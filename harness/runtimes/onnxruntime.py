@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Tool, Unsupported
+from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runtime, Tool, Unsupported
+from archdiff.harness.guest.values import dtype_named, is_narrow
 
 LACKS = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version"
@@ -35,6 +38,12 @@ ExpandElimination CastElimination CastChainElimination NoopElimination PreShapeN
 CommonSubexpressionElimination ConstantFolding Level1_RuleBasedTransformer Level2_RuleBasedTransformer
 """
 TYPE_NAMES = {"float": "float32", "double": "float64"}
+NARROW_NAMES = """
+bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu uint2 int2
+"""
+NARROW_TYPES = dict(enumerate(NARROW_NAMES.split(), start=16))
+"""By their numbers in ONNX. The Python binding has no arrays for these, so their bytes are copied."""
+NARROW_NAME = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
 
 
 @contextmanager
@@ -55,7 +64,9 @@ class OnnxRuntimeLibrary(Tool):
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
-        return Needs(debian=("python3-onnxruntime",))
+        return Needs(
+            debian=("python3-onnxruntime", "python3-ml-dtypes", "locales-all")
+        )  # StringNormalizer sets a locale
 
     def start(self) -> str:
         import onnxruntime
@@ -67,7 +78,7 @@ class OnnxRuntimeLibrary(Tool):
 
     def options(self, job: Job) -> Any:
         options = self.ort.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.intra_op_num_threads, options.inter_op_num_threads = job.threads, 1
         options.log_severity_level = 4
         # The arena hands out used memory, which would hide an unwritten output from MALLOC_PERTURB_.
         options.enable_cpu_mem_arena = False
@@ -85,19 +96,58 @@ class OnnxRuntimeLibrary(Tool):
 class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
     name = "onnxruntime"
     formats = ("onnx", "onnx-optimized", "ort")
-    has_optimizer = True
+    has_optimizer = reusable = takes_any_value = True
+    axes = ("threads",)
     by_default = "everywhere"
     passes = tuple(PASSES.split())
+
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        lines, off = ["options = onnxruntime.SessionOptions()"], options.get("disabled_passes")
+        if "threads" in options:
+            lines.append(f"options.intra_op_num_threads = {options['threads']}")
+        if not optimize:
+            lines.append("options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL")
+        more = f", disabled_optimizers={list(off)}" if off else ""
+        return "\n".join([*lines, f"session = onnxruntime.InferenceSession(path, options{more})"])
 
     def load(self, job: Job) -> Any:
         return self.open(job, self.options(job))
 
-    def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
+    def run(self, loaded: Any, job: Job) -> Sequence[Any]:
+        names, feeds = list(job.outputs) or None, {name: self._fed(value) for name, value in job.inputs.items()}
         with _honest_refusals():
-            outputs = loaded.run(list(job.outputs) or None, job.inputs)
+            if any(NARROW_NAME.match(value.type) for value in loaded.get_outputs()):
+                outputs = self._run_for_bytes(loaded, names, feeds)
+            else:
+                outputs = loaded.run(names, feeds)
         if job.output_dtypes and any(output is None for output in outputs):
             raise ValueError("the session gives None for an output")
-        return [tensor for output in outputs for tensor in _tensors(output)]
+        return list(map(_plain, outputs))
+
+    def _fed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: np.asarray(item).item() for key, item in value.items()}
+        if not (isinstance(value, np.ndarray) and is_narrow(value.dtype)):
+            return value
+        number = next((number for number, name in NARROW_TYPES.items() if name == value.dtype.name), None)
+        if number is None:
+            raise Declined(f"archdiff cannot hand {value.dtype} to onnxruntime")
+        tensor = self.ort.OrtValue.ortvalue_from_shape_and_type(value.shape, number)
+        packed = _packed(value)
+        ctypes.memmove(tensor.data_ptr(), packed, len(packed))
+        return tensor
+
+    def _run_for_bytes(self, session: Any, names: list[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        tensor, wrapped = self.ort.OrtValue, {}
+        for name, value in feeds.items():
+            if not isinstance(value, tensor) and (not isinstance(value, np.ndarray) or value.dtype.hasobject):
+                raise Declined("onnxruntime's Python binding gives narrow types only for inputs that are numbers")
+            wrapped[name] = value if isinstance(value, tensor) else tensor.ortvalue_from_numpy(value)
+        outputs = session.run_with_ort_values(names, wrapped)
+        if not all(output.is_tensor() for output in outputs):
+            raise Declined("onnxruntime's Python binding cannot give narrow types beside sequences or maps")
+        return [_unpacked(each) if each.element_type() in NARROW_TYPES else each.numpy().copy() for each in outputs]
 
     def describe(self, job: Job) -> dict[str, Any]:
         session = self.load(job)
@@ -108,16 +158,39 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         return {"inputs": inputs, "outputs": [value.name for value in session.get_outputs()]}
 
 
-def _tensors(output: Any) -> list[np.ndarray]:
-    """A sequence is compared tensor by tensor, and a classifier's list of maps as one table of its values."""
-    if isinstance(output, list) and output and isinstance(output[0], dict):
-        return [np.array([[row[key] for key in sorted(row)] for row in output], np.float32)]
+def _shifts(dtype: np.dtype) -> np.ndarray:
+    """Where in a byte its elements lie. ONNX puts the first into the lowest bits."""
+    found = re.search(r"(?:int|float)([24])(?!\d)", dtype.name)
+    return np.arange(0, 8, int(found[1]) if found else 8, dtype=np.uint8)
+
+
+def _packed(data: np.ndarray) -> bytes:
+    shifts, plain = _shifts(data.dtype), np.frombuffer(data.tobytes(), np.uint8)
+    rows = np.pad(plain & (255 >> shifts[-1]), (0, -plain.size % shifts.size)).reshape(-1, shifts.size)
+    return (rows << shifts).sum(axis=1, dtype=np.uint8).tobytes()
+
+
+def _unpacked(tensor: Any) -> np.ndarray:
+    try:
+        dtype = dtype_named(NARROW_TYPES[tensor.element_type()])
+    except ImportError as error:
+        raise Declined("this output's type needs the package ml_dtypes") from error
+    shifts, size = _shifts(dtype), math.prod(tensor.shape()) * dtype.itemsize
+    packed = np.frombuffer(ctypes.string_at(tensor.data_ptr(), -(-size // shifts.size)) if size else b"", np.uint8)
+    return ((packed[:, None] >> shifts) & (255 >> shifts[-1])).ravel()[:size].view(dtype).reshape(tensor.shape())
+
+
+def _plain(output: Any) -> Any:
+    if isinstance(output, list):
+        return list(map(_plain, output))
+    if isinstance(output, dict):  # the binding gives float32 scores as Python's floats
+        return {key: np.float32(item) if isinstance(item, float) else item for key, item in output.items()}
     if hasattr(output, "dense_shape"):  # a sparse Constant that is a graph output
         dense = np.zeros(output.dense_shape(), output.values().dtype)
         indices = output.get_coo_data().indices()
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = output.values()
-        return [dense]
-    return output if isinstance(output, list) else [output]
+        return dense
+    return output
 
 
 class OnnxRuntimeSaver(OnnxRuntimeLibrary, Converter):

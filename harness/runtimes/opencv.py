@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Job, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Needs, Runtime, Unsupported
 
 LACKS = re.compile(
     r"\(-213:|\(-210:|Can't create layer|[Uu]nsupported|not (yet )?supported|(is|are)n't supported|not implemented"
@@ -65,7 +65,8 @@ class OpenCV(Runtime):
     modules = ("cv2",)
     extra = "opencv"
     fork_safe = True
-    has_optimizer = True
+    has_optimizer = reusable = True
+    axes = ("threads",)
     by_default = "images"
 
     @classmethod
@@ -78,6 +79,11 @@ class OpenCV(Runtime):
         unstated = _without_layout(next(iter(files.values()))) if format == "graphdef" else ()
         return {"as_written": unstated} if unstated else {}
 
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        threads = [f"cv2.setNumThreads({options['threads']})"] if "threads" in options else []
+        return "\n".join([*threads, *([] if optimize else ["net.enableFusion(False)"])])
+
     def start(self) -> str:
         import cv2
 
@@ -88,11 +94,12 @@ class OpenCV(Runtime):
 
     def load(self, job: Job) -> Any:
         dnn = self.cv2.dnn
+        self.cv2.setNumThreads(job.threads if job.threads > 1 else 0)
         for data in job.inputs.values():
             if data.dtype != np.float32 and self._is_version_4:
-                raise Unsupported(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
+                raise Declined(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
             if data.size == 0 or data.ndim < (2 if self._is_version_4 else 1):
-                raise Unsupported(f"OpenCV has no blob of the shape {list(data.shape)}")
+                raise Declined(f"OpenCV has no blob of the shape {list(data.shape)}")
         buffers = [np.frombuffer(data, np.uint8) for data in job.files.values()]
         if job.format == "onnx" and len(buffers) > 1:
             raise Unsupported("OpenCV's ONNX importer reads no external data")
@@ -120,12 +127,26 @@ class OpenCV(Runtime):
             # The importer folds a last BiasAdd or Identity into the layer before it, and the name goes with it.
             names = loaded.getUnconnectedOutLayersNames()
             if len(job.outputs) != 1 or len(names) != 1:
-                raise Unsupported("OpenCV's importer has dropped an output's name")
+                raise Declined("OpenCV's importer has dropped an output's name")
+        if job.format == "caffe":  # OpenCV knows a result by its layer's name, which need not be the blob's
+            names = [_last_writer(job.data, name) for name in names]
         with _honest_refusals():
             outputs = loaded.forward(list(names))
         ranks = job.output_ranks or [None] * len(outputs)
         outputs = list(map(_normalized, outputs, ranks, map(images_last, job.outputs or names)))
         return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
+
+
+def _last_writer(prototxt: bytes, blob: str) -> str:
+    text = re.sub(r"#.*", "", prototxt.decode(errors="replace"))
+    for layer in reversed(re.split(r"\blayer\s*:?\s*\{", text)[1:]):
+        tops, name = (
+            re.findall(r"\btop\s*:\s*[\"'](.*?)[\"']", layer),
+            re.search(r"\bname\s*:\s*[\"'](.*?)[\"']", layer),
+        )
+        if name and blob in tops:
+            return name[1] if len(tops) == 1 else blob
+    return blob
 
 
 def _without_layout(data: bytes) -> list[str]:

@@ -26,7 +26,6 @@ PREAMBLE = re.compile(
 CONFIGURATION = {
     "EXECUTION_MODE_HINT": "ACCURACY",
     "INFERENCE_PRECISION_HINT": "f32",
-    "INFERENCE_NUM_THREADS": 1,
     "NUM_STREAMS": 1,
     "ENABLE_CPU_PINNING": False,
 }
@@ -61,6 +60,8 @@ class OpenVINO(Runtime):
     formats = ("onnx", "graphdef", "savedmodel", "tflite", "caffe")
     modules = ("openvino",)
     extra = "openvino"
+    reusable = True
+    axes = ("threads",)
     first_choice = False  # the formats that it reads are all other runtimes' own
 
     @classmethod
@@ -72,6 +73,10 @@ class OpenVINO(Runtime):
     @classmethod
     def prepared_by(cls, format: str, arch: str) -> str | None:
         return "model-optimizer" if format == "caffe" else None
+
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        return f'compiled = core.compile_model(model, "CPU", {{"INFERENCE_NUM_THREADS": {options.get("threads", 1)}}})'
 
     def start(self) -> str:
         self.openvino = _import_openvino()
@@ -88,7 +93,7 @@ class OpenVINO(Runtime):
             if _position(model.outputs, name) is None:  # a GraphDef lists no outputs, so it took only the last nodes
                 _expose(model, name)
         with _honest_refusals():
-            return self.core.compile_model(model, "CPU", CONFIGURATION)
+            return self.core.compile_model(model, "CPU", {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads})
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         request = loaded.create_infer_request()

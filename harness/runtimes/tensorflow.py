@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import json
 import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Tool, Unsupported
+from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runtime, Tool, Unsupported
 
 _LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
 _FUSED = re.compile(r"Fused conv|\b_(Mkl\w*)?Fused")
@@ -27,7 +28,12 @@ _REACHES_OUTSIDE = re.compile(
     r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$"
 )
 """Ops that call Python, or touch files or the network."""
-_LAYERS_WITH_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper")
+_LAYERS_WITH_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "TensorFlowOpLayer")
+_PURE_FUNCTION = re.compile(
+    r"(compat\.v[12]\.)?((math|nn|linalg|image|signal|strings|dtypes|random|__operators__)\.\w+"
+    r"|(?!py_|numpy_func|load_|[Pp]rint|import_)\w+)"
+)
+"""What a Keras 2 file may name as a TFOpLambda layer's function."""
 _INITIALIZER = "__saved_model_init_op"
 
 
@@ -38,22 +44,22 @@ class _TensorFlowTool(Tool):
     @classmethod
     def needs(cls, arch: str) -> Needs:
         if arch in ("x86_64", "aarch64"):
-            return Needs(wheels=("tensorflow", "h5py"))
+            return Needs(wheels=("tensorflow", "tf_keras", "h5py"))
         return Needs(missing=f"neither TensorFlow nor Debian publishes a build for {arch}; tflite runs there")
 
     def start(self) -> str:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         os.environ.update(CUDA_VISIBLE_DEVICES="-1", KERAS_BACKEND="tensorflow")
-        os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
+        os.environ.update(TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
         import tensorflow as tf
 
         tf.get_logger().setLevel("ERROR")
         self.tf = tf
         return str(tf.__version__)
 
-    def _session(self, optimize: bool) -> Any:
+    def _session(self, optimize: bool, threads: int = 1) -> Any:
         v1 = self.tf.compat.v1
-        config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
+        config = v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=1)
         # Grappler skips graphs with fewer than four nodes unless it is told otherwise.
         config.graph_options.rewrite_options.min_graph_nodes = -1
         if not optimize:
@@ -85,14 +91,33 @@ class _Loaded:
     inputs: list[dict[str, Any]]
     outputs: list[str]
     call: Callable[[Mapping[str, np.ndarray], Sequence[str]], Sequence[Any]]
+    source: Any = None
+    """For a converter: a Keras model's function of a list of tensors."""
+    signature: str = ""
 
 
 class TensorFlow(_TensorFlowTool, Runtime):
     name = "tensorflow"
     formats = ("graphdef", "savedmodel", "keras-h5", "keras")
-    has_optimizer = True
+    has_optimizer = reusable = True
+    axes = fixed_at_first_load = ("threads",)
+
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        if "threads" in options:
+            return f"tf.config.threading.set_intra_op_parallelism_threads({options['threads']})"
+        if format.startswith("keras"):
+            return "outputs = model(inputs)  # eagerly, outside tf.function and predict"
+        return (
+            "config = tf.compat.v1.ConfigProto()\n"
+            "config.graph_options.rewrite_options.disable_meta_optimizer = True\n"
+            "config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0\n"
+            "session = tf.compat.v1.Session(config=config)"
+        )
 
     def load(self, job: Job) -> _Loaded:
+        with suppress(RuntimeError):  # it is set already
+            self.tf.config.threading.set_intra_op_parallelism_threads(job.threads)
         loaders = {"graphdef": self._load_frozen, "savedmodel": self._load_saved_model}
         with self._honest_gaps():
             return loaders.get(job.format, self._load_keras)(job)
@@ -107,7 +132,7 @@ class TensorFlow(_TensorFlowTool, Runtime):
         return {"inputs": loaded.inputs, "outputs": loaded.outputs}
 
     def _load_frozen(self, job: Job) -> _Loaded:
-        definition, session = self._frozen_graph(job), self._session(job.optimize)
+        definition, session = self._frozen_graph(job), self._session(job.optimize, job.threads)
         with session.graph.as_default():
             self.tf.graph_util.import_graph_def(definition, name="")
         ops = session.graph.get_operations()
@@ -134,42 +159,77 @@ class TensorFlow(_TensorFlowTool, Runtime):
             roots = [info.name for other in graph.signature_def.values() for info in other.outputs.values()]
             roots += [name for nodes in graph.collection_def.values() for name in nodes.node_list.value]
             _refuse_outside_ops(graph.graph_def, [*roots, graph.saver_def.restore_op_name])
-        session = self._session(job.optimize)
+        session = self._session(job.optimize, job.threads)
         with session.graph.as_default():
             self.tf.compat.v1.saved_model.load(session, list(meta.meta_info_def.tags), str(job.path().parent))
         inputs, outputs = (
             {key: side[key].name for key in sorted(side)} for side in (signature.inputs, signature.outputs)
         )
-        return _in_session(session, inputs, outputs)
+        return replace(_in_session(session, inputs, outputs), signature=names[0])
 
     def _load_keras(self, job: Job) -> _Loaded:
-        import h5py
-        import keras
-
-        if job.format == "keras":
-            with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
-                config = archive.read("config.json")
-        else:
-            with h5py.File(io.BytesIO(job.data), "r") as file:
-                if "model_config" not in file.attrs:
-                    raise ValueError("the file holds weights but no model")
-                config = file.attrs["model_config"]
-        _refuse_layers_with_code(json.loads(config).get("config"))
-        # Keras picks its loader by the file's ending.
-        path = job.scratch / ("model.keras" if job.format == "keras" else "model.h5")
-        job.scratch.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(job.data)
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
-        graph = keras.Function(model.inputs, model.outputs)
-        layers = [tensor._keras_history.operation.name for tensor in model.outputs]
+        model, forward = _keras_model(job)
+        layers = [tensor._keras_history[0].name for tensor in model.outputs]
         names = [name if layers.count(name) == 1 else f"{name}:{index}" for index, name in enumerate(layers)]
-        forward = self.tf.function(graph.call, autograph=False) if job.optimize else graph.call
+        fed = getattr(model, "input_names", None) or [tensor.name for tensor in model.inputs]
+        inputs = [
+            _described(n, self.tf.as_dtype(t.dtype).name, t.shape) for n, t in zip(fed, model.inputs, strict=True)
+        ]
+        traced = self.tf.function(forward, autograph=False) if job.optimize else forward
 
         def call(inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[Any]:
-            results = forward([self.tf.constant(inputs[tensor.name]) for tensor in model.inputs])
+            results = traced([self.tf.constant(inputs[name]) for name in fed])
             return [results[names.index(name)] for name in outputs]
 
-        return _Loaded([_described(t.name, t.dtype, t.shape) for t in model.inputs], names, call)
+        return _Loaded(inputs, names, call, forward)
+
+
+def _keras_model(job: Job) -> tuple[Any, Callable[[list[Any]], list[Any]]]:
+    """The model, and its function from a list of inputs to a list of outputs."""
+    import h5py
+
+    if job.format == "keras":
+        with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
+            config, version = archive.read("config.json"), json.loads(archive.read("metadata.json"))["keras_version"]
+    else:
+        with h5py.File(io.BytesIO(job.data), "r") as file:
+            if "model_config" not in file.attrs:
+                raise ValueError("the file holds weights but no model")
+            config, version = file.attrs["model_config"], file.attrs.get("keras_version", "")
+    _refuse_layers_with_code(json.loads(config).get("config"))
+    # Keras picks its loader by the file's ending.
+    path = job.scratch / ("model.keras" if job.format == "keras" else "model.h5")
+    job.scratch.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(job.data)
+    # Keras 3 reads only some of Keras 2's files.
+    if re.match(r"(b')?2\.", str(version)) and importlib.util.find_spec("tf_keras"):
+        import tf_keras
+
+        with _from_a_newer_keras(str(version), tf_keras.__version__):
+            old = tf_keras.models.load_model(str(path), compile=False, safe_mode=True)
+        flat = tf_keras.Model(old.inputs, old.outputs)
+        return flat, lambda inputs: _listed(flat(inputs, training=False))
+    import keras
+
+    with _from_a_newer_keras(str(version), keras.__version__):
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    return model, keras.Function(model.inputs, model.outputs).call
+
+
+@contextmanager
+def _from_a_newer_keras(written: str, installed: str) -> Iterator[None]:
+    """Such a file may have settings that this Keras does not know. It is not damaged."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        theirs, ours = ([int(part) for part in re.findall(r"\d+", each)[:2]] for each in (written, installed))
+        if theirs > ours:
+            raise Unsupported(f"the file is from Keras {written}, and this is {installed}: {error}") from error
+        raise
+
+
+def _listed(results: Any) -> list[Any]:
+    return results if isinstance(results, list) else [results]
 
 
 def _described(name: str, dtype: str, shape: Iterable[int | None]) -> dict[str, Any]:
@@ -206,7 +266,7 @@ def _refuse_outside_ops(graph: Any, roots: Iterable[str]) -> None:
     while pending:
         node, top_level = pending.pop()
         if _REACHES_OUTSIDE.search(node.op):
-            raise Unsupported(f"refused: the node {node.name!r} ({node.op}) could run code or reach outside the model")
+            raise Declined(f"refused: the node {node.name!r} ({node.op}) could run code or reach outside the model")
         if top_level:
             pending += [(source, True) for source in take(node.input)]
         for name in {node.op, *_functions_named(node.attr)} & bodies.keys():
@@ -224,29 +284,64 @@ def _refuse_layers_with_code(config: Any) -> None:
     if isinstance(config, dict):
         kind = re.split(r"[.>]", str(config.get("class_name")))[-1]
         if kind in _LAYERS_WITH_CODE:
-            raise Unsupported(f"refused: the model has a {kind} layer, and loading that would run code from the file")
+            raise Declined(f"refused: the model has a {kind} layer, and loading that would run code from the file")
+        function = str(config["config"].get("function")) if kind == "TFOpLambda" else ""
+        if function and not _PURE_FUNCTION.fullmatch(function):
+            raise Declined(f"refused: the model calls tf.{function}, which could run code or reach outside the model")
         config = list(config.values())
     for part in config if isinstance(config, list) else ():
         _refuse_layers_with_code(part)
 
 
 class TFLiteConverter(_TensorFlowTool, Converter):
-    """graphdef to tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
+    """To tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
 
     name = "tflite-converter"
 
     def convert(self, job: Job) -> Mapping[str, bytes]:
         from tensorflow.lite.python.convert_phase import ConverterError
 
-        # Given names and shapes, the converter takes the GraphDef as it is and starts no session.
-        shapes = [(name, list(data.shape)) for name, data in job.inputs.items()]
-        converter = self.tf.compat.v1.lite.TFLiteConverter(self._frozen_graph(job), None, None, shapes, job.outputs)
         try:
-            return {"model.tflite": converter.convert()}
+            return {"model.tflite": self._from_frozen(job) if job.format == "graphdef" else self._from_saved(job)}
         except ConverterError as error:
             if _CONVERTER_LACKS.search(str(error)):
                 raise Unsupported(str(error)) from error
             raise
+
+    def _from_frozen(self, job: Job) -> bytes:
+        # Given names and shapes, the converter takes the GraphDef as it is and starts no session.
+        shapes = [(name, list(data.shape)) for name, data in job.inputs.items()]
+        return self.tf.compat.v1.lite.TFLiteConverter(
+            self._frozen_graph(job), None, None, shapes, job.outputs
+        ).convert()
+
+    def _from_saved(self, job: Job) -> bytes:
+        """A SavedModel or a Keras file. Its inputs and outputs keep their names."""
+        from tensorflow.lite.tools import flatbuffer_utils
+
+        tf, reader = self.tf, TensorFlow()
+        reader.tf = tf
+        loaded = reader.load(job)  # this also refuses what could run code
+        if loaded.source:
+            from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+            specs = [tf.TensorSpec(each["shape"], each["dtype"]) for each in loaded.inputs]
+            traced = tf.function(lambda *tensors: loaded.source(list(tensors))).get_concrete_function(*specs)
+            frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+            model = flatbuffer_utils.read_model_from_bytearray(
+                tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert()
+            )
+            graph, fed = model.subgraphs[0], [each["name"] for each in loaded.inputs]
+            named = [*zip(graph.inputs, fed, strict=True), *zip(graph.outputs, loaded.outputs, strict=True)]
+        else:
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(job.path().parent), [loaded.signature])
+            model = flatbuffer_utils.read_model_from_bytearray(converter.convert())
+            signature = model.signatureDefs[0]
+            graph = model.subgraphs[signature.subgraphIndex]
+            named = [(each.tensorIndex, each.name) for each in (*signature.inputs, *signature.outputs)]
+        for index, name in named:
+            graph.tensors[index].name = name
+        return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 class SavedModelWriter(_TensorFlowTool, Converter):

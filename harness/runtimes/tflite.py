@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from importlib.util import find_spec
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Job, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Needs, Runtime, Unsupported
 
 DEBIAN_VERSION = "2.14.1"
 """Debian puts it into the names of the package and of the library."""
@@ -28,6 +29,7 @@ _DTYPES = {
     2: "int32",
     3: "uint8",
     4: "int64",
+    5: "object",
     6: "bool",
     7: "int16",
     8: "complex64",
@@ -61,6 +63,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TensorType": (c_int, c_void_p),
     "TensorNumDims": (c_int, c_void_p),
     "TensorDim": (c_int, c_void_p, c_int),
+    "TensorByteSize": (c_size_t, c_void_p),
+    "TensorRealloc": (c_int, c_size_t, c_void_p),
     "TensorCopyFromBuffer": (c_int, c_void_p, c_void_p, c_size_t),
     "TensorCopyToBuffer": (c_int, c_void_p, c_void_p, c_size_t),
 }
@@ -80,7 +84,6 @@ class _Library:
         self._messages: list[str] = []
         self.reporter = _Reporter(self._report)
         self.options = self.c.TfLiteInterpreterOptionsCreate()
-        self.c.TfLiteInterpreterOptionsSetNumThreads(self.options, 1)
         self.c.TfLiteInterpreterOptionsSetErrorReporter(self.options, self.reporter, None)
 
     def _report(self, _: int | None, template: bytes, arguments: int) -> None:
@@ -97,12 +100,13 @@ class _Library:
 class _CInterpreter:
     """The part of LiteRT's Interpreter that we use, on the C API. An index counts the inputs or the outputs."""
 
-    def __init__(self, library: _Library, path: Path) -> None:
+    def __init__(self, library: _Library, path: Path, threads: int) -> None:
         self._library, self._c = library, library.c
         self._model = self._handle = None
         # On a big-endian machine the library swaps the constants of a file, but takes a buffer's as they are.
         self._model = self._c.TfLiteModelCreateFromFileWithErrorReporter(bytes(path), library.reporter, None)
         library.check(self._model, "read the model")
+        self._c.TfLiteInterpreterOptionsSetNumThreads(library.options, threads)
         self._handle = self._c.TfLiteInterpreterCreate(self._model, library.options)
         library.check(self._handle, "build an interpreter")
 
@@ -115,7 +119,7 @@ class _CInterpreter:
     def _details(self, tensor: int, index: int) -> dict[str, Any]:
         name, kind = (self._c.TfLiteTensorName(tensor) or b"").decode(), self._c.TfLiteTensorType(tensor)
         if kind not in _DTYPES:
-            raise Unsupported(f"the tensor {name!r} has the TfLiteType {kind}, which is no array of numbers")
+            raise Declined(f"the tensor {name!r} has the TfLiteType {kind}, which is no array of numbers")
         shape = [self._c.TfLiteTensorDim(tensor, axis) for axis in range(self._c.TfLiteTensorNumDims(tensor))]
         return {"name": name, "index": index, "dtype": _DTYPES[kind], "shape": shape, "shape_signature": shape}
 
@@ -141,6 +145,9 @@ class _CInterpreter:
         wanted = self._details(tensor, index)
         if data.dtype != wanted["dtype"]:
             raise ValueError(f"the input {wanted['name']!r} is {wanted['dtype']}, but its data is {data.dtype}")
+        if data.dtype.hasobject:
+            data = _string_table(data)
+            self._c.TfLiteTensorRealloc(data.nbytes, tensor)
         if data.size:
             self._library.check(self._c.TfLiteTensorCopyFromBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
 
@@ -150,9 +157,27 @@ class _CInterpreter:
     def get_tensor(self, index: int) -> np.ndarray:
         tensor = self._c.TfLiteInterpreterGetOutputTensor(self._handle, index)
         details = self._details(tensor, index)
-        data = np.empty(details["shape"], details["dtype"])
+        is_text = details["dtype"] == "object"
+        data = (
+            np.empty(self._c.TfLiteTensorByteSize(tensor), "u1")
+            if is_text
+            else np.empty(details["shape"], details["dtype"])
+        )
         self._library.check(self._c.TfLiteTensorCopyToBuffer(tensor, data.ctypes.data, data.nbytes) == 0, "copy")
-        return data
+        return _strings_in(data).reshape(details["shape"]) if is_text else data
+
+
+def _string_table(texts: np.ndarray) -> np.ndarray:
+    """As the library makes one in memory: a count, each string's offset and the end, then the bytes."""
+    encoded = [text.encode(errors="surrogateescape") for text in texts.flat]
+    offsets = np.cumsum([4 * (len(encoded) + 2), *map(len, encoded)])
+    return np.frombuffer(np.array([len(encoded), *offsets], np.int32).tobytes() + b"".join(encoded), np.uint8)
+
+
+def _strings_in(table: np.ndarray) -> np.ndarray:
+    count = int(table[:4].view(np.int32)[0])
+    offsets = table[4 : 4 * (count + 2)].view(np.int32)
+    return np.array([table[start:end].tobytes() for start, end in itertools.pairwise(offsets)], object)
 
 
 @contextmanager
@@ -173,7 +198,8 @@ class TFLite(Runtime):
     modules = ("ai_edge_litert",)
     extra = "tflite"
     fork_safe = True
-    has_optimizer = True
+    has_optimizer = reusable = True
+    axes = ("threads",)
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
@@ -190,26 +216,36 @@ class TFLite(Runtime):
 
     def _interpreter(self, job: Job) -> Any:
         if self._library:
-            return _CInterpreter(self._library, job.path())
+            return _CInterpreter(self._library, job.path(), job.threads)
         resolvers = self._litert.OpResolverType
         resolver = resolvers.AUTO if job.optimize else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        return self._litert.Interpreter(model_content=job.data, num_threads=1, experimental_op_resolver_type=resolver)
+        return self._litert.Interpreter(
+            model_content=job.data, num_threads=job.threads, experimental_op_resolver_type=resolver
+        )
+
+    @classmethod
+    def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
+        more = f", num_threads={options['threads']}" if "threads" in options else ""
+        more += "" if optimize else ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        return f"interpreter = Interpreter(path{more})"
 
     def load(self, job: Job) -> Any:
         with _honest_gaps():
             interpreter = self._interpreter(job)
-            for tensor in interpreter.get_input_details():
-                data = job.inputs.get(tensor["name"])
-                if data is not None and data.shape != tuple(tensor["shape"]):
-                    interpreter.resize_tensor_input(tensor["index"], data.shape)
+            _resize(interpreter, job)
             interpreter.allocate_tensors()
         return interpreter
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         with _honest_gaps():
-            for tensor in loaded.get_input_details():
-                data = job.inputs[tensor["name"]]
-                loaded.set_tensor(tensor["index"], np.asarray(data, data.dtype.newbyteorder("="), order="C"))
+            if _resize(loaded, job):
+                loaded.allocate_tensors()
+            for tensor, data in _fed(loaded, job):
+                if data.dtype.kind in "OSU":
+                    data = np.asarray(data, object)
+                else:
+                    data = np.asarray(data, data.dtype.newbyteorder("="), order="C")
+                loaded.set_tensor(tensor["index"], data)
             loaded.invoke()
             tensors = loaded.get_output_details()
             # LiteRT's Python binding has no array to give for a tensor without elements.
@@ -229,9 +265,24 @@ class TFLite(Runtime):
         inputs = [
             {
                 "name": tensor["name"],
-                "dtype": np.dtype(tensor["dtype"]).name,
+                "dtype": "string" if np.dtype(tensor["dtype"]).kind in "OSU" else np.dtype(tensor["dtype"]).name,
                 "shape": [int(size) if size >= 0 else None for size in tensor["shape_signature"]],
             }
             for tensor in interpreter.get_input_details()
         ]
         return {"inputs": inputs, "outputs": [tensor["name"] for tensor in interpreter.get_output_details()]}
+
+
+def _fed(interpreter: Any, job: Job) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """By name, or in order where the tensors have no names of their own."""
+    tensors = interpreter.get_input_details()
+    if {tensor["name"] for tensor in tensors} <= job.inputs.keys() or len(tensors) != len(job.inputs):
+        return [(tensor, job.inputs[tensor["name"]]) for tensor in tensors]
+    return list(zip(tensors, job.inputs.values(), strict=True))
+
+
+def _resize(interpreter: Any, job: Job) -> bool:
+    changed = [(tensor, data) for tensor, data in _fed(interpreter, job) if data.shape != tuple(tensor["shape"])]
+    for tensor, data in changed:
+        interpreter.resize_tensor_input(tensor["index"], data.shape)
+    return bool(changed)

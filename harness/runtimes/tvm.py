@@ -31,7 +31,7 @@ class TVM(Runtime):
     formats = ("onnx",)
     modules = ("tvm",)
     extra = "tvm"
-    has_optimizer = True
+    has_optimizer = reusable = True
     fork_safe = True
 
     @classmethod

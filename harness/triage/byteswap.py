@@ -14,6 +14,7 @@ from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.values import is_narrow
 from archdiff.harness.models.kinds import kind_of
 
 MAX_ELEMENTS = 1 << 16
@@ -26,13 +27,13 @@ def plain_model(encoding: Encoding) -> Model:
     return Model.of(Graph((image,), (weights,), (Node("Conv", ("x", "w"), ("y",), {"kernel_shape": (1, 1)}),), ("y",)))
 
 
-def swapped_versions(trial: Trial) -> Iterator[tuple[Encoding, Artifact, str]]:
+def swapped_versions(trial: Trial) -> Iterator[tuple[str, Artifact, str]]:
     """The trial's file with each of its encodings swapped, if the runtime got that file as it is."""
     if trial.artifact.format == trial.route.format.read_as and not trial.route.producer:
         yield from with_swapped_tensors(trial.artifact)
 
 
-def with_swapped_tensors(artifact: Artifact) -> Iterator[tuple[Encoding, Artifact, str]]:
+def with_swapped_tensors(artifact: Artifact) -> Iterator[tuple[str, Artifact, str]]:
     """Each version comes with one number that changed."""
     with contextlib.suppress(DecodeError, ValueError, KeyError):
         for swapped in kind_of(artifact.format).swapped(artifact):
@@ -65,7 +66,7 @@ def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
 def in_wider_words(trial: Trial) -> str | None:
     """Names the fault if an output is right but for neighbours that changed places, as a too wide swap leaves them."""
     for expected, actual in zip(trial.artifact.expected, trial.outcome.outputs, strict=False):
-        if (expected.shape, expected.dtype) != (actual.shape, actual.dtype) or actual.dtype.kind not in "iuf":
+        if (expected.shape, expected.dtype) != (actual.shape, actual.dtype) or not _has_numbers(actual):
             continue
         right, wrong = _right_values(expected), actual.ravel()[:MAX_ELEMENTS]
         for word in (size for size in (4, 8) if size > actual.itemsize):
@@ -75,6 +76,10 @@ def in_wider_words(trial: Trial) -> str | None:
             if right[:whole].tobytes() != wrong[:whole].tobytes() == exchanged:
                 return f"{8 * actual.itemsize}-bit elements, whose bytes it swaps in {8 * word}-bit words"
     return None
+
+
+def _has_numbers(data: np.ndarray) -> bool:
+    return data.dtype.kind in "iuf" or is_narrow(data.dtype)
 
 
 def _right_values(expected: Bounded) -> np.ndarray:
@@ -88,11 +93,11 @@ def in_numbers(trial: Trial) -> str | None:
             for right, wrong in zip(expected.shape, actual.shape, strict=False):
                 if right != wrong and wrong == np.uint32(right).byteswap():
                     return f"The axis length {_pair(np.uint32(wrong), np.uint32(right))}."
-        elif expected.dtype == actual.dtype and actual.dtype.kind in "iuf" and actual.itemsize > 1:
+        elif expected.dtype == actual.dtype and _has_numbers(actual) and actual.itemsize > 1:
             right_values, wrong_values = _right_values(expected), actual.ravel()[:MAX_ELEMENTS]
             bits = f"u{actual.itemsize}"
             differs = right_values.view(bits) != wrong_values.view(bits)
-            swapped = differs & (right_values.byteswap().view(bits) == wrong_values.view(bits))
+            swapped = differs & (right_values.view(bits).byteswap() == wrong_values.view(bits))
             if swapped.any() and swapped.sum() * 2 >= differs.sum():
                 first = int(swapped.argmax())
                 return f"The output {_pair(wrong_values[first], right_values[first])}."

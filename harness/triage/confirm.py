@@ -65,6 +65,11 @@ def always_fails(reruns: Reruns, trial: Trial) -> bool:
     return costly or all(reruns.again(trial).fails_like(trial) for _ in range(2))
 
 
+def needs_threads(reruns: Reruns, trial: Trial) -> bool:
+    alone = replace(trial, route=replace(trial.route, threads=1))
+    return trial.route.threads > 1 and all(reruns.in_fresh_worker(alone).passed for _ in range(RETRIES))
+
+
 def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Unsteadiness:
     if repeats := sum(reruns.in_fresh_worker(trial).fails_like(trial) for _ in range(RETRIES)):
         return Unsteadiness(repeats)

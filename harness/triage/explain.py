@@ -14,6 +14,7 @@ from archdiff.harness.compare import wrong_elements
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.stack import BEGIN, END
+from archdiff.harness.guest.values import owners
 from archdiff.harness.models.subject import Subject, type_text
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Difference, Finding
@@ -40,7 +41,8 @@ def described(reruns: Reruns, signed: Finding, subject: Subject, trial: Trial, e
 
 def differences(trial: Trial) -> list[Difference]:
     found = []
-    names = trial.artifact.outputs or [f"output {index}" for index in range(len(trial.outcome.outputs))]
+    names = list(owners(trial.artifact.outputs, trial.artifact.layouts))
+    names = names or [f"output {index}" for index in range(len(trial.outcome.outputs))]
     for name, expected, actual in zip(names, trial.artifact.expected, trial.outcome.outputs, strict=False):
         difference = Difference(name, type_text(expected), type_text(actual))
         if difference.expected_type != difference.actual_type:

@@ -77,6 +77,10 @@ class KnownFindings:
         entry = self.entry_for(finding)
         return replace(finding, known=bool(entry), reason=entry.reason if entry else "")
 
+    def accepts(self, finding: Finding) -> bool:
+        """Whether the user's own file has it. The shipped entries only explain."""
+        return self.entry_for(finding) in self._own
+
     def entry_for(self, finding: Finding) -> Entry | None:
         matches = (e for e in self._entries if e.id == finding.id and e.covers(finding.runtime, finding.version))
         return next(matches, None)

@@ -153,8 +153,10 @@ class Triage:
         finding = explain.described(self.reruns, signed, small.subject, trial, lead.diagnosis.evidence)
         if not confirm.always_fails(self.reruns, trial):
             self.reruns.forget()
-            finding = replace(finding, stability="intermittent", cause="unknown", optimizer_pass="")
-            finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
+            finding = replace(finding, stability="intermittent")
+            if finding.cause != "threads":
+                finding = replace(finding, cause="unknown", optimizer_pass="")
+                finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
         if small.unfinished:
             finding.evidence.append(small.unfinished)
         elif trial.comparison or small.subject.size == 1:
@@ -180,6 +182,12 @@ class Triage:
             )
         found = confirm.unsteadiness(self.reruns, trial, history)
         lead = self._unsteady_lead(subject, trial, found)
+        if not found.earlier:
+            diagnosis, small = lead.diagnosis, lead.small.subject
+            diagnosis.shared = self._placer.control_fails(small, trial.route, diagnosis, confirm.RETRIES)
+            if confirm.needs_threads(self.reruns, lead.trial):
+                diagnosis.cause, diagnosis.mechanism = "threads", ""
+                diagnosis.evidence.append(f"On one thread it was right in all of {confirm.RETRIES} fresh workers.")
         signed = self._signed(lead)
         if (signed.id, signed.version) not in self._studied:
             finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import cast, get_args
 
 from archdiff.generators.graph import Encoding
 from archdiff.harness.config.targets import Target
@@ -16,6 +17,8 @@ from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Cause
 
+RACE_TRIES = 3
+
 
 @dataclass
 class Diagnosis:
@@ -27,6 +30,8 @@ class Diagnosis:
     """A route that gets the model right. A smaller model has the same cause only if it still does."""
     control_differs: bool = False
     """The control is not right either, but in another way."""
+    shared: bool = False
+    """The control is not right either, or the target is its own."""
     mechanism: str = ""
     """Names the fault, where the reruns showed it to be independent of the model's ops."""
 
@@ -46,6 +51,8 @@ class Placer:
     def diagnose(self, subject: Subject, trial: Trial, thorough: bool = True) -> Diagnosis:
         """Unless `thorough`, it leaves out the reruns that do not steer the shrinking."""
         found = Diagnosis(bench=trial.route)
+        if self._blames_use(subject, trial, found):
+            return found
         if self._blames_producer(subject, trial, found) or self._blames_target(subject, trial, found):
             return found
         assert found.bench
@@ -68,6 +75,30 @@ class Placer:
         if other:
             found.evidence.append(f"{how}: {_summary(other)}")
         return bool(other and other.passed)
+
+    def _blames_use(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
+        """Whether it takes several threads, or earlier runs on the same load."""
+        route, artifact = trial.route, trial.artifact
+        alone = replace(route, threads=1)
+        if route != alone and self._passes(alone, subject, "On one thread", found):
+            found.cause, found.contrast = "threads", alone
+        elif artifact.before and self._reruns.run(route, replace(artifact, before=())).passed:
+            found.cause = "rerun"
+            found.evidence.append("On a fresh load, without the earlier inputs: right.")
+        else:
+            return False
+        found.shared = self.control_fails(subject, route, found, RACE_TRIES if found.cause == "threads" else 1)
+        return True
+
+    def control_fails(self, subject: Subject, route: Route, found: Diagnosis, tries: int) -> bool:
+        if route.on_control == route:
+            return True
+        for _ in range(tries):
+            if (other := self._reruns.attempt(route.on_control, subject, anew=True)) is None or other.failed:
+                break
+        if other:
+            found.evidence.append(f"The control on {route.target.control.name}: {_summary(other)}")
+        return bool(other and other.failed)
 
     def _blames_producer(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         producer = trial.route.producer
@@ -101,6 +132,7 @@ class Placer:
         control = route.on_control
         if control.target == route.target:
             found.evidence.append(f"It fails on {route.target.name}, which is this machine's own CPU.")
+            found.shared = True
             return False
         try:
             versions = [self._reruns.executor.start(each, trial.artifact.format) for each in (route, control)]
@@ -113,7 +145,7 @@ class Placer:
             f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {_summary(other)}"
         )
         if other.fails_like(trial):
-            found.bench = control
+            found.bench, found.shared = control, True
             return False
         if route.target.arch.byte_order == "big":
             self._try_swapped_file(trial, control, other, found)
@@ -123,7 +155,7 @@ class Placer:
         if found.cause == "byte-order":
             return True
         if not other.passed:
-            found.control_differs = True
+            found.control_differs, found.shared = True, other.failed
             return False
         if versions[0] != versions[1]:
             found.evidence.append(
@@ -151,7 +183,7 @@ class Placer:
             else:
                 continue
             found.cause = "byte-order"
-            if self._always_swaps(trial.route, encoding):
+            if encoding not in get_args(Encoding) or self._always_swaps(trial.route, cast(Encoding, encoding)):
                 found.mechanism = f"{encoding} tensors, which it reads in the machine's byte order"
             return
 

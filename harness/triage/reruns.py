@@ -16,7 +16,6 @@ from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.session import Session
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest import wire
 from archdiff.harness.models.subject import Subject
 
 CACHE_BYTES = 16 << 20
@@ -36,6 +35,8 @@ class Reruns:
             return None
 
     def run(self, route: Route, artifact: Artifact) -> Trial:
+        if artifact.nbytes > CACHE_BYTES:
+            return self.executor.run(route, artifact)
         key = route, _digest(artifact)
         if trial := self._trials.get(key):
             return trial if trial.artifact is artifact else replace(trial, artifact=artifact)
@@ -64,8 +65,11 @@ class Reruns:
 
 def _digest(artifact: Artifact) -> bytes:
     expected = [(each.dtype.name, each.shape) for each in artifact.expected]  # adapters are told these
-    header = {"format": artifact.format, "outputs": artifact.outputs, "expected": expected}
-    return hashlib.sha256(wire.encode(header, list(artifact.inputs.items()), artifact.files)).digest()
+    request = Request("", artifact.format, {}, artifact.inputs, artifact.outputs, before=artifact.before)
+    digest = hashlib.sha256(request.encode(0) + repr([expected, list(artifact.files)]).encode())
+    for data in artifact.files.values():
+        digest.update(data)
+    return digest.digest()
 
 
 def _size(trial: Trial) -> int:

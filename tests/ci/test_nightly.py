@@ -99,7 +99,7 @@ def test_a_bad_matrix_is_named(tmp_path, text, message):
 def test_known_findings_and_optional_gaps_pass(tmp_path, merge):
     for shard in (1, 2):
         save(
-            report(finding(known=True), gaps=[Gap("no wheel", arch="s390x", runtime="openvino")]),
+            report(finding(known=True, case=str(shard)), gaps=[Gap("no wheel", arch="s390x", runtime="openvino")]),
             tmp_path / f"parts/s390x-{shard}",
         )
     status, merged = merge()

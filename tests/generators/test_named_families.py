@@ -69,7 +69,7 @@ def test_a_family_does_not_depend_on_the_dialect(family):
 def test_a_family_shrinks_to_its_risky_layer(family):
     draws = [Draw(family, Focus(), str(seed)) for seed in range(10)]
     largest = max(draws, key=lambda draw: len(draw.model().graph.nodes))
-    assert len(largest.shrink(lambda model: True, seconds=600).graph.nodes) <= 2 < len(largest.model().graph.nodes)
+    assert len(largest.shrink(lambda model: True, tries=5000).graph.nodes) <= 2 < len(largest.model().graph.nodes)
 
 
 def test_interp_zooms_4_to_7_and_keeps_the_given_pixels():

@@ -119,7 +119,7 @@ def test_from_a_finding_to_a_known_one_and_its_end(tmp_path):
     manifest = json.loads((case / "case.json").read_text())
     (case / "case.json").write_text(json.dumps(manifest | {"model": {"folder": "../", "files": ["x"]}}))
     assert "unsafe file name" in archdiff(tmp_path, "replay", case).output
-    (case / "case.json").write_text(json.dumps(manifest | {"version": 2}))
+    (case / "case.json").write_text(json.dumps(manifest | {"version": 3}))
     assert "Upgrade archdiff" in archdiff(tmp_path, "replay", case).output
 
 

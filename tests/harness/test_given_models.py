@@ -10,23 +10,25 @@ from onnx import helper, numpy_helper
 from toolkit import CASES, archdiff
 
 from archdiff.generators import formats
-from archdiff.generators.artifact import Bounded
+from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.draw import Draw
 from archdiff.generators.focus import Focus
+from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.compare import compare
 from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import Build, Target, native
 from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models import limits, tolerance
-from archdiff.harness.models.collect import expand, read_given
+from archdiff.harness.models.collect import Found, find, read_given
 from archdiff.harness.models.formats import FORMATS
-from archdiff.harness.models.inputs import Feed, inputs_for
+from archdiff.harness.models.inputs import Feed, given_sets
+from archdiff.harness.models.made_up import Style, completed
 from archdiff.harness.models.subject import GraphSubject
-from archdiff.harness.running.check import checks_for
-from archdiff.harness.running.plan import Matrix, Selection
+from archdiff.harness.running.check import examine
+from archdiff.harness.running.check_routes import given_routes
+from archdiff.harness.running.plan import Matrix
 from archdiff.harness.runtimes import runtime
-from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.folder import write_case
 
 MODEL = CASES / "int_reciprocal_mul/model.onnx"
@@ -37,8 +39,18 @@ embed (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (
 """
 
 
+def read(path):
+    return read_given(Found(path.name, path))
+
+
+def sets_of(path, **feed):
+    specs, feed = read(path).model.inputs, Feed(**feed)
+    return [completed(specs, each, feed, Style()) for each in given_sets(specs, feed.files) or [{}]]
+
+
 def feed_of(path, **feed):
-    return inputs_for(read_given(path)[0].model.inputs, Feed(**feed))
+    (inputs,) = sets_of(path, **feed)
+    return inputs
 
 
 @pytest.fixture
@@ -69,7 +81,7 @@ def test_inputs_from_each_kind_of_file(embedding, tmp_path):
     [
         ({"input_id": np.zeros((1, 2), np.int64)}, "Did you mean 'input_ids'"),
         ({"input_ids": np.zeros((1, 2), np.int32)}, "must be int64"),
-        ({"input_ids": np.zeros(2, np.int64)}, "must have the shape"),
+        ({"input_ids": np.zeros((1, 2, 1, 2), np.int64)}, "must have the shape"),
         ({"input_ids": np.array([{}], object)}, "pickled"),
     ],
 )
@@ -85,7 +97,7 @@ def test_limits_refuse_before_reading(embedding, tmp_path):
     with (tmp_path / "vast.onnx").open("wb") as file:
         file.truncate(limits.PROTOBUF_BYTES + 1)
     with pytest.raises(UsageError, match="limit"):
-        read_given(tmp_path / "vast.onnx")
+        read(tmp_path / "vast.onnx")
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".ort", ".tflite", ".pb", ".h5", ".keras", ".prototxt"])
@@ -99,7 +111,7 @@ def test_limits_refuse_before_reading(embedding, tmp_path):
 def test_files_that_are_no_model(tmp_path, suffix, content, said):
     (tmp_path / f"model{suffix}").write_bytes(content)
     with pytest.raises(UsageError, match=said):
-        read_given(tmp_path / f"model{suffix}")
+        read(tmp_path / f"model{suffix}")
 
 
 def test_every_truncation_is_refused(tmp_path):
@@ -107,7 +119,7 @@ def test_every_truncation_is_refused(tmp_path):
     for length in range(len(data)):
         (tmp_path / "cut.onnx").write_bytes(data[:length])
         with pytest.raises(UsageError, match="truncated"):
-            read_given(tmp_path / "cut.onnx")
+            read(tmp_path / "cut.onnx")
 
 
 def test_external_data_must_be_whole_and_in_the_folder(tmp_path):
@@ -123,7 +135,7 @@ def test_external_data_must_be_whole_and_in_the_folder(tmp_path):
     ):
         prepare()
         with pytest.raises(UsageError, match=said):
-            read_given(folder)
+            read(folder)
     for location in ("../outside", str(outside)):
         entries[0].value = location
         (folder / "model.onnx").write_bytes(model.SerializeToString())
@@ -132,14 +144,23 @@ def test_external_data_must_be_whole_and_in_the_folder(tmp_path):
 
 
 def test_a_folder_with_no_model(tmp_path):
-    with pytest.raises(UsageError, match="no model"):
-        expand([tmp_path])
+    assert "no model" in find([tmp_path])[0].problem
+
+
+def test_no_model_is_passed_over(tmp_path):
+    shutil.copytree(MODEL.parent, tmp_path / "case")
+    places = ["input_net.onnx", "output.onnx", "a/b/c/d/e/f/deep.onnx", "case/older/beneath.onnx", "case/other.onnx"]
+    for place in places:
+        (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(MODEL, tmp_path / place)
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert {each.path for each in find([tmp_path])} == {tmp_path / each for each in ("case", *places)}
 
 
 def test_a_target_is_not_its_own_baseline(tmp_path):
     model = Draw("reshape-pad", Focus("caffe", 13), "0").model()
-    write_case(tmp_path / "net", formats.write(model, "graphdef").files)
-    ran = archdiff(tmp_path, "check", "net/model.pb", "--arch", "native", "--runtime", "opencv")
+    write_case(tmp_path / "net", formats.write(model, "caffe").files)
+    ran = archdiff(tmp_path, "check", "net", "--arch", "native", "--runtime", "opencv")
     assert ran.status == 3 and "its own baseline" in ran.output
 
 
@@ -154,9 +175,9 @@ def test_every_kind_of_file_is_fed_and_run(tmp_path, shared_run, format, reader)
     route = Route(runtime(reader), native(), FORMATS[format])
     subject = GraphSubject("model", next(filter(None, plain_models(route.format))))
     write_case(tmp_path / "net", shared_run.executor.run(route, subject.artifact(route.format)).written)
-    (path,) = expand([tmp_path / "net"])
-    (check,) = checks_for(path, Selection(shared_run.settings, Matrix([twin_of_native()]), KnownFindings()), Feed())
-    check.go(shared_run)
+    (found,) = find([tmp_path / "net"])
+    (routes,) = given_routes(Matrix([]), twin_of_native(), found.format)
+    assert examine(shared_run, read_given(found), routes, Wishes()).answer == "safe"
     row = shared_run.recorder.report.results[-1]
     assert (row.runtime, row.format, row.verdict) == (reader, format, "pass"), row.detail
 
@@ -215,10 +236,12 @@ def test_the_tolerance_for_unknown_ops():
     right = np.array([1.0, 2.0, 0.0, -1e9], np.float32)
 
     def verdict(actual, reading=None):
-        return compare([reading or tolerance.bounded([right])], [actual]).verdict
+        return compare(
+            [reading or tolerance.Tolerance().expecting(Artifact("", {}, {}, (), ()), [right], None).expected], [actual]
+        ).verdict
 
     assert verdict(right * np.float32(1.0001)) == "pass"
     assert verdict(right + np.array([0, 0, 0.1, 0], np.float32)) == "mismatch"
     index = np.array([3, 5])
-    widened = tolerance.widened((Bounded(index, index.dtype),), [index], [[np.array([3, 6])]])
+    widened = tolerance.widened_by((Bounded(index, index.dtype),), [index], [[np.array([3, 6])]])
     assert (verdict(np.array([3, 6]), widened), verdict(np.array([4, 5]), widened)) == ("pass", "mismatch")

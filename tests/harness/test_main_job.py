@@ -116,7 +116,7 @@ def test_onnx_and_hdf5_cross_the_byte_order(tmp_path, producer, consumer):
 def test_each_shipped_case_still_shows_its_known_fault_where_it_was_found(tmp_path, arch):
     ids = {folder: case["finding"]["id"] for folder, case in SHIPPED.items() if case["arch"] == arch}
     ran = archdiff(tmp_path, "check", *ids, "--arch", arch)
-    assert ran.status == 0, ran.output
+    assert ran.status == 1 and all(finding["known"] for finding in ran.findings), ran.output
     assert {finding["id"] for finding in ran.findings} == set(ids.values())
 
 

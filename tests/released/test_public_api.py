@@ -10,7 +10,7 @@ USUAL = f"{WHERE} --format --producer-arch --optimizations --report-dir --no-kno
 DRAWING = "--family --examples --seed --shard"
 OPTIONS = {
     "run": f"{USUAL} {DRAWING} --time --jobs --remember",
-    "check": f"{USUAL} --input --inputs --shape --seed",
+    "check": f"{USUAL} --input --inputs --shape --seed --threads --rtol --atol --min-top1 --fix",
     "replay": f"{WHERE} --report-dir",
     "export": "--to --id --new --force",
     "accept": "--settings --reason --report-dir --to",
@@ -67,7 +67,7 @@ class Skewed(Runtime):
         return self.ort.InferenceSession(job.data)
 
     def run(self, loaded, job):
-        return [each + np.asarray(b"Relu" in job.data, each.dtype) for each in loaded.run(job.outputs, job.inputs)]
+        return [each + np.asarray(b"\\x04Relu" in job.data, each.dtype) for each in loaded.run(job.outputs, job.inputs)]
 '''
 PROGRAM = """
 import numpy as np

@@ -1,4 +1,5 @@
 import copy
+import json
 import shlex
 
 import pytest
@@ -44,6 +45,8 @@ def saved_with_case(folder, entry, text):
     save(report(entry), folder)
     (folder / "findings" / entry.id).mkdir(parents=True)
     (folder / "findings" / entry.id / "model.onnx").write_text(text)
+    manifest = {"finding": {"id": entry.id}, "model": {"files": ["model.onnx"]}}
+    (folder / "findings" / entry.id / "case.json").write_text(json.dumps(manifest))
     return folder
 
 
@@ -55,7 +58,7 @@ def test_the_kept_case_is_copied_and_repeat_points_to_the_copy(tmp_path):
     (kept,) = merge_folders([large, small, tmp_path / "a/../b"], destination).findings
     case = destination / "findings/3f2a9c"
     assert (kept.count, shlex.split(kept.repeat)) == (2, ["archdiff", "replay", str(case)])
-    assert {path.name: path.read_text() for path in case.iterdir()} == {"model.onnx": "small"}
+    assert {path.name: path.read_text() for path in case.glob("[lm]*")} == {"model.onnx": "small"}
 
 
 def test_a_folder_can_be_merged_into_itself(tmp_path):

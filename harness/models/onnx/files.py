@@ -1,21 +1,20 @@
-"""ONNX files with their external data, and what a model says of its inputs."""
+"""ONNX files, their tensors and their external data."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models import limits
-from archdiff.harness.models.inputs import InputSpec
 from archdiff.harness.models.reading import damaged, read_file
-
-KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand")
 
 
 def graphs_of(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -31,16 +30,17 @@ def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _holders(model: onnx.ModelProto) -> tuple[list[onnx.GraphProto], list[onnx.AttributeProto]]:
+def holders_of(model: onnx.ModelProto) -> tuple[list[onnx.GraphProto], list[onnx.AttributeProto]]:
     function_nodes = [node for function in model.functions for node in function.node]
     tops = [model.graph, *(body for node in function_nodes for body in bodies_of(node))]
     graphs = [graph for top in tops for graph in graphs_of(top)]
     nodes = [*function_nodes, *(node for graph in graphs for node in graph.node)]
-    return graphs, [attribute for node in nodes for attribute in node.attribute]
+    defaults = [attribute for function in model.functions for attribute in function.attribute_proto]
+    return graphs, [*defaults, *(attribute for node in nodes for attribute in node.attribute)]
 
 
 def dense_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs, attributes = _holders(model)
+    graphs, attributes = holders_of(model)
     for graph in graphs:
         yield from graph.initializer
     for attribute in attributes:
@@ -48,7 +48,7 @@ def dense_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def sparse_tensors(model: onnx.ModelProto) -> list[onnx.SparseTensorProto]:
-    graphs, attributes = _holders(model)
+    graphs, attributes = holders_of(model)
     sparse = [each for graph in graphs for each in graph.sparse_initializer]
     for attribute in attributes:
         sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
@@ -62,6 +62,35 @@ def tensors_of(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 def external_place(tensor: onnx.TensorProto) -> dict[str, str] | None:
     is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
     return {entry.key: entry.value for entry in tensor.external_data} if is_external else None
+
+
+def external_span(tensor: onnx.TensorProto) -> tuple[str, slice] | None:
+    """The file that holds a tensor, and where."""
+    if (place := external_place(tensor)) is None:
+        return None
+    size = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    size = -(-size // 2) if tensor.data_type in (tensor.INT4, tensor.UINT4, tensor.FLOAT4E2M1) else size
+    start = int(place.get("offset", 0))
+    return str(PurePosixPath(place["location"])), slice(start, start + int(place.get("length", size)))
+
+
+def external_bytes(tensor: onnx.TensorProto, files: Mapping[str, bytes]) -> bytes | None:
+    span = external_span(tensor)
+    return span and files[span[0]][span[1]]
+
+
+def array_of(tensor: onnx.TensorProto, files: Mapping[str, bytes]) -> np.ndarray:
+    """numpy_helper alone would look for external data in the working folder."""
+    if (data := external_bytes(tensor, files)) is not None:
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    return numpy_helper.to_array(tensor)
+
+
+def dense_array(sparse: onnx.SparseTensorProto, files: Mapping[str, bytes]) -> np.ndarray:
+    values, indices = array_of(sparse.values, files), array_of(sparse.indices, files)
+    dense = np.full(tuple(sparse.dims), "" if values.dtype.hasobject else 0, values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return dense
 
 
 def read_onnx(path: Path) -> tuple[onnx.ModelProto, dict[str, bytes]]:
@@ -103,34 +132,3 @@ def _inside(model: Path, location: str) -> str:
             "save it again with a relative location."
         )
     return str(name)
-
-
-def input_specs(model: onnx.ModelProto, path: Path) -> list[InputSpec]:
-    stored = {tensor.name for tensor in model.graph.initializer}
-    specs = []
-    for value in model.graph.input:
-        if not value.type.HasField("tensor_type") or not value.type.tensor_type.elem_type:
-            raise UsageError(f"{path}: the input {value.name!r} is no tensor, and archdiff can only feed tensors.")
-        kind = value.type.tensor_type
-        dims = tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in kind.shape.dim)
-        dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        limit = _table_size(model.graph, value.name) if dtype.kind in "iu" else None
-        specs.append(
-            InputSpec(value.name, dtype, dims if kind.HasField("shape") else None, limit, value.name in stored)
-        )
-    return specs
-
-
-def _table_size(graph: onnx.GraphProto, name: str) -> int | None:
-    """The rows of the smallest table that an input indexes, such as a vocabulary."""
-    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
-    carriers, sizes = {name}, []
-    for node in graph.node:
-        if node.op_type in KEEPS_VALUES and node.input[0] in carriers:
-            carriers.update(node.output)
-        elif node.op_type in ("DequantizeLinear", "Cast", "Identity") and node.input[0] in shapes:
-            shapes[node.output[0]] = shapes[node.input[0]]
-        elif node.op_type == "Gather" and node.input[-1] in carriers and (shape := shapes.get(node.input[0])):
-            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
-            sizes.append(shape[axis % len(shape)])
-    return min(sizes, default=None)

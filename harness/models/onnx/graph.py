@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from archdiff.generators import schemas
 from archdiff.generators.artifact import Artifact
+from archdiff.generators.bounds import exact
 from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET
-from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
-from archdiff.generators.model import Model
+from archdiff.generators.graph import Constant, Encoding, Graph, Input, InvalidGraph, Node
+from archdiff.generators.model import Model, evaluate_node
 from archdiff.generators.registry import all_ops
-from archdiff.harness.models.onnx.files import bodies_of, external_place
+from archdiff.harness.models.onnx.files import array_of, bodies_of, dense_array, external_place
 
 # Worst-case bounds grow with depth until they would excuse anything.
 MAX_NODES = 16
@@ -24,17 +25,17 @@ MAX_BYTES = 1 << 20
 
 def as_model(artifact: Artifact) -> Model | None:
     """None if the model is too large, or has anything that the reference does not know."""
-    size = sum(map(len, artifact.files.values())) + sum(data.nbytes for data in artifact.inputs.values())
-    size += sum(each.value.nbytes for reading in artifact.readings for each in reading)
-    if artifact.format != "onnx" or size > MAX_BYTES or len(artifact.ops) > MAX_NODES:
+    size = artifact.nbytes + sum(each.value.nbytes for reading in artifact.readings for each in reading)
+    if artifact.layouts or size > MAX_BYTES or len(artifact.ops) > MAX_NODES:
         return None
-    model = onnx.ModelProto.FromString(next(iter(artifact.files.values())))
+    model = onnx.ModelProto.FromString(artifact.main_file)
     opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
     if not OLDEST_OPSET <= opset <= NEWEST_OPSET or model.graph.sparse_initializer:
         return None
     try:
-        return Model.of(_graph(model.graph, opset, artifact))
-    except (InvalidGraph, ValueError, KeyError, TypeError, IndexError, MemoryError):
+        graph = _graph(model.graph, opset, artifact)
+        return Model.of(graph) if _stays_small(graph) else None
+    except (AttributeError, ValueError, KeyError, TypeError, IndexError, MemoryError):
         return None
 
 
@@ -43,7 +44,7 @@ def _graph(graph: onnx.GraphProto, opset: int, artifact: Artifact) -> Graph:
     nodes = []
     for node in graph.node:
         if node.op_type == "Constant":
-            constants.append(_constant_node(node))
+            constants.append(_constant_node(node, artifact.files))
         elif (
             node.domain
             or node.op_type not in all_ops()
@@ -52,49 +53,40 @@ def _graph(graph: onnx.GraphProto, opset: int, artifact: Artifact) -> Graph:
         ):
             raise InvalidGraph(node.op_type)
         else:
-            attrs = {each.name: _attribute(helper.get_attribute_value(each)) for each in node.attribute}
+            attrs = {each.name: _attribute(helper.get_attribute_value(each), artifact.files) for each in node.attribute}
             nodes.append(Node(node.op_type, tuple(node.input), tuple(node.output), attrs))
     inputs = tuple(Input(name, data) for name, data in artifact.inputs.items())
     return Graph(inputs, tuple(constants), tuple(nodes), artifact.outputs, opset)
 
 
-def external_bytes(tensor: onnx.TensorProto, files: Mapping[str, bytes]) -> bytes | None:
-    if (place := external_place(tensor)) is None:
-        return None
-    data, offset = files[place["location"].removeprefix("./")], int(place.get("offset", 0))
-    size = int(np.prod(tensor.dims)) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    return data[offset : offset + int(place.get("length", size))]
-
-
 def _initializer(tensor: onnx.TensorProto, files: Mapping[str, bytes]) -> Constant:
-    if (data := external_bytes(tensor, files)) is not None:
-        inline = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-        return Constant(tensor.name, _array(inline), "external")
-    return Constant(tensor.name, _array(tensor), "raw" if tensor.HasField("raw_data") else "typed")
+    inline: Encoding = "raw" if tensor.HasField("raw_data") else "typed"
+    return Constant(tensor.name, array_of(tensor, files), inline if external_place(tensor) is None else "external")
 
 
-def _array(tensor: onnx.TensorProto) -> np.ndarray:
-    if external_place(tensor) is not None:  # numpy_helper would look for the file in the working folder
-        raise InvalidGraph("external data in an attribute")
-    return numpy_helper.to_array(tensor)
-
-
-def _constant_node(node: onnx.NodeProto) -> Constant:
+def _constant_node(node: onnx.NodeProto, files: Mapping[str, bytes]) -> Constant:
     attribute, name = node.attribute[0], node.output[0]
     value = helper.get_attribute_value(attribute)
     if attribute.name == "sparse_value":
-        values, indices = _array(value.values), _array(value.indices)
-        dense = np.zeros(tuple(value.dims), values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-        return Constant(name, dense, "sparse")
+        return Constant(name, dense_array(value, files), "sparse")
     if attribute.name == "value":
-        return Constant(name, _array(value), "attribute")
+        return Constant(name, array_of(value, files), "attribute")
     return Constant(name, np.array(value, np.float32 if "float" in attribute.name else np.int64), "attribute")
 
 
-def _attribute(value: Any) -> Any:
+def _attribute(value: Any, files: Mapping[str, bytes]) -> Any:
     if isinstance(value, onnx.TensorProto):
-        return _array(value)
+        return array_of(value, files)
     if isinstance(value, list):
-        return tuple(map(_attribute, value))
+        return tuple(_attribute(each, files) for each in value)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def _stays_small(graph: Graph) -> bool:
+    """A small file can make large tensors, on which the reference would be slow."""
+    values = {each.name: exact(each.data) for each in graph.inputs} | {c.name: exact(c.data) for c in graph.constants}
+    for node in graph.nodes[:-1]:
+        values.update(zip(node.outputs, evaluate_node(node, values, graph.opset, set()), strict=True))
+        if any(values[name].value.size > MAX_BYTES // 4 for name in node.outputs):
+            return False
+    return True

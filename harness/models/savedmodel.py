@@ -1,20 +1,20 @@
-"""SavedModel folders and Keras files, which only TensorFlow itself can look into."""
+"""SavedModel folders, which only TensorFlow itself can look into."""
 
 from __future__ import annotations
 
-import io
-import zipfile
 from pathlib import Path
 
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models import limits
 from archdiff.harness.models.kind import Kind, ModelFiles
-from archdiff.harness.models.reading import damaged, read_file
+from archdiff.harness.models.reading import read_file
 
 SAVED_MODEL = "saved_model.pb"
 
 
 class SavedModelKind(Kind):
+    defined_by, travels_as = "tensorflow", "tflite"
+
     def read(self, path: Path) -> ModelFiles:
         folder = path if path.is_dir() else path.parent
         main = folder / SAVED_MODEL
@@ -27,11 +27,3 @@ class SavedModelKind(Kind):
         if b"VarHandleOp" in files[main.name] and not (has_data and "variables/variables.index" in files):
             raise UsageError(f"The weights of {folder} are missing. Copy its variables folder too.")
         return ModelFiles("savedmodel", files)
-
-
-class KerasArchiveKind(Kind):
-    def read(self, path: Path) -> ModelFiles:
-        model = super().read(path)
-        if not zipfile.is_zipfile(io.BytesIO(*model.files.values())):
-            raise damaged(path, ".keras file", "the end of the archive is missing")
-        return model

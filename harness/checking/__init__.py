@@ -1,0 +1,1 @@
+"""Decides whether a given model is safe on a target, and finds a cure if it is not."""

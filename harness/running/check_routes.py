@@ -1,0 +1,64 @@
+"""The routes for a given model or a stored case. Each list holds those of one runtime, and gets one answer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from archdiff.harness import runtimes
+from archdiff.harness.casefiles.stored import StoredCase, read_case
+from archdiff.harness.checking.witnesses import readers_of
+from archdiff.harness.config.targets import Target
+from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.guests import why_missing
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.guest.adapter import Runtime
+from archdiff.harness.models.collect import Found
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.kinds import kind_of
+from archdiff.harness.running import replay
+from archdiff.harness.running.plan import Matrix, Selection
+
+
+def given_routes(matrix: Matrix, target: Target, format: str) -> list[list[Route]]:
+    """Unless runtimes were named, a model goes to the first that reads it and can be had there."""
+    source, stand_in = FORMATS[format], FORMATS.get(kind_of(format).travels_as)
+    derived = [each for each in FORMATS.values() if each.source == source.name or each in (source, stand_in)]
+    asked = [each for each in derived if matrix.all_formats or each in matrix.formats]
+
+    def routes_of(runtime: type[Runtime]) -> list[Route]:
+        own = stand_in if stand_in and format not in runtime.formats else source
+        formats = [each for each in asked or [own] if each.read_as in runtime.formats]
+        return [route for each in formats for route in matrix.variants(Route(runtime, target, each))]
+
+    everyone = dict.fromkeys([*readers_of(format), *runtimes.all_runtimes()])
+    groups = list(filter(None, map(routes_of, matrix.runtimes or everyone)))
+    if matrix.runtimes or matrix.all_runtimes:
+        return groups
+    return sorted(groups, key=lambda routes: bool(why_missing(target, routes[0].runtime)))[:1]
+
+
+def stored_routes(selection: Selection, target: Target, case: StoredCase) -> list[list[Route]]:
+    """Unless runtimes were named, a case goes to its own."""
+    chosen = selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]
+    stored = (replay.stored_route(case, target, runtime, selection.settings) for runtime in chosen)
+    return list(filter(None, (list(replay.routes_for(case, each, selection.matrix)) for each in stored)))
+
+
+def refuse_unused(selection: Selection, models: Sequence[Found]) -> None:
+    matrix, groups = selection.matrix, list[list[Route]]()
+    is_readable = False
+    for found in models if matrix.runtimes or matrix.formats else ():
+        with contextlib.suppress(UsageError):  # its answer will say why
+            for target in matrix.targets:
+                if found.is_stored_case:
+                    groups += stored_routes(selection, target, read_case(found.path))
+                else:
+                    groups += given_routes(matrix, target, found.format)
+            is_readable = True
+    routes = [route for group in groups for route in group]
+    for runtime in (each for each in matrix.runtimes if is_readable and all(r.runtime is not each for r in routes)):
+        reads = ", ".join(runtime.formats)
+        raise UsageError(f"--runtime {runtime.name} can read none of these models: it reads {reads}. Leave it out.")
+    for format in (each for each in matrix.formats if is_readable and all(route.format != each for route in routes)):
+        raise UsageError(f"None of these models can be run as --format {format.name}. Leave it out.")

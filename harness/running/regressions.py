@@ -1,0 +1,55 @@
+"""The regression cases of a pytest run, each as one test on one route."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from archdiff.harness.casefiles.stored import read_case
+from archdiff.harness.checking.examination import Wishes
+from archdiff.harness.execution.guests import why_missing
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.collect import Found, read_given
+from archdiff.harness.running import replay
+from archdiff.harness.running.check import examine
+from archdiff.harness.running.check_routes import given_routes
+from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.run import Run
+
+
+@dataclass(frozen=True)
+class Regression:
+    name: str
+    route: Route
+    source: str
+    required: bool
+    action: Callable[[Run], object]
+
+    def go(self, run: Run) -> None:
+        if run.start(self.route, self.source, self.required):
+            self.action(run)
+
+
+def regressions(folder: Path, selection: Selection) -> Iterator[Regression]:
+    found, matrix = Found(folder.name, folder), selection.matrix
+    if found.is_stored_case:
+        yield from _stored(folder, selection)
+        return
+    given = read_given(found)
+    for target in matrix.targets:
+        for route in (route for group in given_routes(matrix, target, given.model.format) for route in group):
+            action = partial(examine, given=given, routes=[route], wishes=Wishes(cures=False))
+            yield Regression(given.name, route, given.model.format, not matrix.all_runtimes, action)
+
+
+def _stored(folder: Path, selection: Selection) -> Iterator[Regression]:
+    """It runs on each target for which its runtime and its format were selected."""
+    case, matrix = read_case(folder), selection.matrix
+    for target in matrix.targets if not matrix.formats or case.format in matrix.formats else ():
+        for runtime in matrix.runtimes_for(target):
+            if runtime.name == case.finding.runtime and not why_missing(target, runtime):
+                route = replay.stored_route(case, target, runtime, selection.settings)
+                source = case.subject.artifact(route.format).format
+                yield Regression(case.name, route, source, False, partial(replay.run_case, case=case, route=route))
