@@ -9,9 +9,11 @@ from pathlib import Path
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import ARCHITECTURES, Architecture
+from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.settings import Settings, TargetSettings
 from archdiff.harness.config.userfiles import unknown
 from archdiff.harness.errors import UsageError
+from archdiff.harness.guest.adapter import Tool
 
 NATIVE = "native"
 
@@ -41,6 +43,8 @@ class Target:
     cpu: str | None = None
     build: Build = field(default_factory=Build)
     named_control: Target | None = None
+    pin: Pin | None = None
+    """One runtime's release. Other tools run as they do without it."""
 
     @property
     def is_native(self) -> bool:
@@ -53,7 +57,12 @@ class Target:
 
     @property
     def has_debians_runtimes(self) -> bool:
-        return self.is_stock and not self.build.wheels
+        return self.is_stock and not (self.build.wheels or self.pin)
+
+    @property
+    def takes_pins(self) -> bool:
+        """Your own build is the release that it is."""
+        return self.build == Build()
 
     @property
     def is_emulated(self) -> bool:
@@ -64,8 +73,31 @@ class Target:
         """The same package versions on this machine's own CPU. `native` and the host's image are their own."""
         host = architectures.host()
         if self.named_control:
-            return self.named_control
-        return self.without_cpu_model if self.arch == host and not self.build.command else Target(host.name, host)
+            return replace(self.named_control, pin=self.pin) if self.named_control.takes_pins else self.named_control
+        if self.arch == host and not self.build.command:
+            return self.without_cpu_model
+        return Target(host.name, host, pin=self.pin)
+
+    @property
+    def on_native(self) -> Target:
+        """Where a compiler for this target runs. It must be of the same release."""
+        return replace(native(), pin=self.pin)
+
+    def pinned(self, tool: str | type[Tool], version: str) -> Target:
+        """The same place with that release's wheel. `tool` is a runtime, its name or its wheel's name."""
+        pin = Pin.of(tool, version)
+        if not self.takes_pins:
+            raise UsageError(f"{self.name} is your own build, so it cannot run {pin}. Use {self.arch.name} for that.")
+        return replace(self, pin=pin)
+
+    def for_tool(self, tool: type[Tool]) -> Target:
+        """Without a pin that concerns another library."""
+        return replace(self, pin=None) if self.pin and not self.pin.covers(tool) else self
+
+    def key_of(self, tool: type[Tool]) -> str:
+        """Names a guest in reports: onnxruntime@s390x, or onnxruntime==1.24.1@aarch64."""
+        pin = self.for_tool(tool).pin
+        return f"{tool.name}=={pin.version}@{self.name}" if pin else f"{tool.name}@{self.name}"
 
     @property
     def without_cpu_model(self) -> Target:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from archdiff.harness.config.settings import Settings
@@ -21,15 +22,18 @@ from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.engines.qemu import QemuEngine
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution import warmup
-from archdiff.harness.execution.session import LOADER, Session
+from archdiff.harness.execution.session import LOADER, Session, StartFailed
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images import programs
+from archdiff.harness.images import programs, releases
 from archdiff.harness.images.store import Image, ImageStore, Recipe, own_rootfs
 from archdiff.harness.progress import Display
 
 
 def why_missing(target: Target, tool: type[Tool]) -> str:
     """The reason why a tool cannot run on a target, as far as that is known without building anything."""
+    target = target.for_tool(tool)
+    if target.pin:
+        return ""  # only pip knows
     if target.is_native:
         lacking = [name for name in tool.modules if not tool.own_environment and not importlib.util.find_spec(name)]
         fix = f"pip install 'archdiff[{tool.extra}]'" if tool.extra else "install it"
@@ -38,6 +42,8 @@ def why_missing(target: Target, tool: type[Tool]) -> str:
 
 
 def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
+    if pin := target.for_tool(tool).pin:
+        return Recipe(str(pin), target.arch, pin=pin)
     needs = tool.needs(target.arch.name)
     return Recipe(
         tool.image or tool.name, target.arch, needs.debian + target.build.packages, needs.wheels, target.build.wheels
@@ -57,13 +63,18 @@ class Guests:
 
     def session(self, target: Target, tool: type[Tool]) -> Session:
         """A session that has passed its self-check. Raises Unavailable if the tool cannot be had there."""
+        target = target.for_tool(tool)
         if (target, tool) not in self._sessions:
             try:
                 session, facts = self._prepare(target, tool)
                 self._sessions[target, tool] = session
-                self.environments[f"{tool.name}@{target.name}"] = {"arch": target.name, **session.hello, **facts}
+                self.environments[target.key_of(tool)] = {"arch": target.name, **session.hello, **facts}
             except Unavailable as error:
                 self._sessions[target, tool] = error
+            except StartFailed as error:
+                if not target.pin:
+                    raise
+                self._sessions[target, tool] = Unavailable(f"With {target.pin}, {error}")
         found = self._sessions[target, tool]
         if isinstance(found, Unavailable):
             raise Unavailable(str(found))
@@ -89,8 +100,14 @@ class Guests:
     def _prepare(self, target: Target, tool: type[Tool]) -> tuple[Session, dict[str, Any]]:
         if reason := why_missing(target, tool):
             raise Unavailable(reason)
+        if target.is_native and target.pin:
+            entry = self.images.pinned_environment(target.pin)
+            facts = {"engine": "process", "wheels": entry.facts["wheels"]}
+            return self._session(target, tool, _native(entry.root)), facts
         if target.is_native:
-            return self._session(target, tool, self._native(tool)), {"engine": "process"}
+            needed = tool.own_environment
+            folder = self.images.environment(tool.name, needed, releases.OWN_PYTHON.version) if needed else None
+            return self._session(target, tool, _native(folder)), {"engine": "process"}
         if target.build.command:
             return self._session(target, tool, lambda: _through_command(target)), {"engine": "command"}
         engine = self.engine
@@ -107,14 +124,6 @@ class Guests:
     def _session(self, target: Target, tool: type[Tool], connect: Callable[[], Channel]) -> Session:
         warmups = warmup.requests(tool, target.arch.name)
         return Session(f"{tool.name} on {target.name}", tool, target.arch, connect, self.settings.memory_mb, warmups)
-
-    def _native(self, tool: type[Tool]) -> Callable[[], Channel]:
-        argv, env = [sys.executable], {**os.environ, **GUEST_ENV}
-        if tool.own_environment:
-            python = f"{sys.version_info.major}.{sys.version_info.minor}"
-            env["PYTHONPATH"] = str(self.images.environment(tool.name, tool.own_environment, python))
-            argv.append("-S")  # none of archdiff's own packages
-        return lambda: ProcessChannel([*argv, "-c", LOADER], env)
 
     def _self_check(self, image: Image, target: Target, tool: type[Tool]) -> dict[str, Any]:
         """Starting with bytecode writing on also compiles just the modules that the tool uses."""
@@ -141,6 +150,14 @@ class Guests:
             raise unknown(
                 f"CPU model for {target.arch.name}", model, [m for m in models if not re.search(r"-v\d+$|-base$", m)]
             )
+
+
+def _native(packages: Path | None) -> Callable[[], Channel]:
+    argv, env = [sys.executable], {**os.environ, **GUEST_ENV}
+    if packages:
+        env |= {"PYTHONPATH": str(packages), "PYTHONDONTWRITEBYTECODE": ""}
+        argv.append("-S")  # none of archdiff's own packages
+    return lambda: ProcessChannel([*argv, "-c", LOADER], env)
 
 
 def _through_command(target: Target) -> Channel:

@@ -11,15 +11,18 @@ from typing import Any
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import Architecture
+from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, UsageError
-from archdiff.harness.images import cache, tree, wheels
+from archdiff.harness.images import cache, releases, tree, wheels
 from archdiff.harness.images.debian import Debian
 from archdiff.harness.progress import Display, Update
 
 LAYOUT = 1
 """Part of every recipe. Raise it when a change here makes cached images wrong."""
 BASE_PACKAGES = ("python3", "python3-numpy")
+WHEELS_PACKAGES = ("python3", "libstdc++6", "zlib1g", "libc-bin")
+"""What a manylinux wheel takes for granted."""
 QEMU = "usr/local/bin/qemu"
 WHEELS = "opt/wheels"
 
@@ -31,6 +34,7 @@ class Recipe:
     packages: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     own_wheels: tuple[Path, ...] = ()
+    pin: Pin | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class ImageStore:
             own = [hashlib.sha256(path.read_bytes()).hexdigest() for path in recipe.own_wheels]
         except OSError as error:
             raise UsageError(f"Cannot read the wheel {error.filename}: {error.strerror}.") from error
+        if recipe.pin:
+            return self._pinned_folder(recipe.arch.name, recipe.pin)
         return self._folder(f"{recipe.arch.name}-{recipe.name}", sorted(recipe.packages), sorted(recipe.wheels), own)
 
     def image(self, recipe: Recipe, self_check: Callable[[Image], dict[str, Any]]) -> Image:
@@ -66,7 +72,7 @@ class ImageStore:
         def build(root: Path) -> dict[str, Any]:
             qemu = self.qemu(recipe.arch)
             with self._display.task(f"Building the {recipe.arch.name} image for {recipe.name}") as update:
-                facts = self._fill(root, recipe, update)
+                facts = (self._fill_pinned if recipe.pin else self._fill)(root, recipe, update)
                 (root / QEMU).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(qemu, root / QEMU)
                 update("checking the image and compiling its bytecode", 0.9)
@@ -99,6 +105,40 @@ class ImageStore:
             "packages": packages,
             "wheels": installed,
         }
+
+    def _fill_pinned(self, root: Path, recipe: Recipe, update: Update) -> dict[str, Any]:
+        """The newest Debian's Python is too new for most releases. They share an older one through hard links."""
+        arch, pin = recipe.arch, recipe.pin
+        assert pin
+        python = releases.python_for(pin, arch, releases.DEBIANS_PYTHONS)
+
+        def build(base: Path) -> dict[str, Any]:
+            debian = Debian(replace(self._settings, suite=python.suite), self._display)
+            packages = debian.extract(arch, WHEELS_PACKAGES, base, update)
+            tree.make_runnable(base, arch)
+            return {"suite": python.suite, "packages": packages}
+
+        base = cache.ensure(self._folder(f"{arch.name}-python{python.version}"), build, self._display)
+        tree.mirror(base.root, root)
+        (root / "tmp").chmod(0o1777)  # Docker gives its tmpfs this mode
+        what = f"Python {python.version} on {arch.name}"
+        installed = wheels.install(pin.requirements, root / WHEELS, python.pip_options(arch), update, what)
+        return base.facts | {"arch": arch.name, "tool": recipe.name, "wheels": installed, "pin": str(pin)}
+
+    def pinned_environment(self, pin: Pin) -> cache.Entry:
+        """That release for this machine's Python, kept apart from archdiff's own packages."""
+        python, host = releases.OWN_PYTHON, architectures.host()
+
+        def build(root: Path) -> dict[str, Any]:
+            options = releases.python_for(pin, host, [python]).pip_options(host)
+            with self._display.task(f"Installing {pin}") as update:
+                installed = wheels.install(pin.requirements, root, options, update, f"Python {python.version}")
+            return {"wheels": installed, "pin": str(pin)}
+
+        return cache.ensure(self._pinned_folder(f"python{python.version}", pin), build, self._display)
+
+    def _pinned_folder(self, place: str, pin: Pin) -> Path:
+        return self._folder(f"{place}-{pin.distribution.name}-{pin.version}".replace("+", "-"), pin.requirements)
 
     def self_contained(self, image: Image) -> Image:
         """The user's tree, or if it has absolute links a mirror of it in which they are relative."""

@@ -35,6 +35,7 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     for name in ("ld.so.cache", "ld.so.preload"):
         (root / "etc" / name).touch()
     _keep_only_utf8_locales(root / LOCALES)
+    _stand_in_for_default_locale(root / LOCALES)
     _link_alternatives(root / "usr/lib" / arch.triplet)
     make_links_relative(root)
 
@@ -54,8 +55,9 @@ def make_links_relative(root: Path) -> None:
 
 def mirror(source: Path, root: Path) -> None:
     """Hard links where they are allowed, else copies. What cannot be read, such as etc/shadow, no guest needs."""
+    for folder, _, _ in os.walk(source):
+        (root / Path(folder).relative_to(source)).mkdir(parents=True, exist_ok=True)
     for name, info in cache.walk(source):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
         if stat.S_ISLNK(info.st_mode):
             (root / name).symlink_to((source / name).readlink())
         elif os.access(source / name, os.R_OK):
@@ -74,6 +76,12 @@ def _keep_only_utf8_locales(folder: Path) -> None:
             path.unlink()
     for link, target in links.items():
         link.symlink_to(os.path.relpath(target, link.parent.resolve()))
+
+
+def _stand_in_for_default_locale(folder: Path) -> None:
+    """onnxruntime's StringNormalizer asks for en_US.UTF-8, whose letter cases are those of C.UTF-8."""
+    if (folder / "C.utf8").is_dir() and not (folder / "en_US.utf8").exists():
+        (folder / "en_US.utf8").symlink_to("C.utf8")
 
 
 def _link_alternatives(libraries: Path) -> None:

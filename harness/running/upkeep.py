@@ -40,7 +40,7 @@ def prune(settings: Settings, everything: bool) -> Iterator[str]:
     current = set() if everything else _current(store, settings)
     kept = set()
     for folder, entry in store.entries():
-        if entry and not everything and (folder in current or "self_check" not in entry.facts):
+        if entry and not everything and (folder in current or "pin" in entry.facts or "self_check" not in entry.facts):
             kept.add(f"archdiff/{folder.name.lower()}:{entry.facts['id']}")
             continue
         try:

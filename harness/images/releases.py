@@ -1,0 +1,67 @@
+"""Which releases of a runtime can be installed on a target, and under which Python."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from archdiff.harness.config import architectures, distributions
+from archdiff.harness.config.architectures import Architecture
+from archdiff.harness.config.distributions import Pin
+from archdiff.harness.config.targets import Target
+from archdiff.harness.errors import Unavailable, UsageError
+from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.images import wheels
+
+
+@dataclass(frozen=True)
+class Python:
+    version: str
+    suite: str = ""
+    """The Debian suite that has it. The Python that runs archdiff has none."""
+    glibc: int = wheels.NEWEST_GLIBC
+
+    def pip_options(self, arch: Architecture) -> tuple[str, ...]:
+        return tuple(wheels.platform_options(arch, self.version, self.glibc) if self.suite else [wheels.ONLY_WHEELS])
+
+
+OWN_PYTHON = Python(f"{sys.version_info.major}.{sys.version_info.minor}")
+DEBIANS_PYTHONS = (Python("3.11", "bookworm", 36), Python("3.13", "trixie", 41))
+"""A release gets the first that it has a wheel for, so that as many as possible differ in nothing else."""
+FURTHER_PYTHONS = ("3.11", "3.14", "3.9", "3.7")
+"""They only tell a release that cannot be had from one that does not exist."""
+
+
+def releases(tool: str | type[Tool], target: Target) -> list[str]:
+    """The final releases that `Target.pinned` can install there, oldest first."""
+    name = distributions.require(tool).name
+    if not target.takes_pins:
+        return []
+    pythons = [OWN_PYTHON] if target.is_native else DEBIANS_PYTHONS
+    found = {version for python in pythons for version in wheels.versions(name, python.pip_options(target.arch))}
+    return [str(version) for version in sorted(found) if not version.is_prerelease]
+
+
+def python_for(pin: Pin, arch: Architecture, pythons: Sequence[Python]) -> Python:
+    name, installable = pin.distribution.name, set[Version]()
+    for python in pythons:
+        installable.update(wheels.versions(name, python.pip_options(arch)))
+        if pin.version in installable:
+            return python
+    final = sorted(version for version in installable if not version.is_prerelease)
+    below, above = [each for each in final if each < pin.version], [each for each in final if each > pin.version]
+    nearest = " and ".join(map(str, below[-1:] + above[:1]))
+    hint = f" The nearest that can be installed: {nearest}." if nearest else ""
+    if not _exists(pin):
+        raise UsageError(f"pip finds no release {pin.version} of {name}.{hint}")
+    versions = " or ".join(python.version for python in pythons)
+    raise Unavailable(f"{name} {pin.version} has no wheel for Python {versions} on {arch.name}.{hint}")
+
+
+def _exists(pin: Pin) -> bool:
+    commonest = architectures.ARCHITECTURES[0]
+    options = (tuple(wheels.platform_options(commonest, python)) for python in FURTHER_PYTHONS)
+    return any(pin.version in wheels.versions(pin.distribution.name, each) for each in options)
