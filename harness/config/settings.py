@@ -55,7 +55,7 @@ class TargetSettings:
 class Settings:
     version: int = VERSION
     mirror: str | None = None
-    """None is mmdebstrap's default mirror."""
+    """None is Debian's own."""
     suite: str = "forky"
     keyring: Path | None = None
     allow_expired: bool = True

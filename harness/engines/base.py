@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from archdiff.harness.images import background
 from archdiff.harness.images.store import QEMU, WHEELS, Image
 from archdiff.harness.images.tree import LOCALES
 
@@ -84,6 +85,7 @@ class Channel(ABC):
                 raise ChannelLost("it ended")
             if time.monotonic() > deadline:
                 raise ChannelLost("it stopped answering")
+            background.check()
             self._pump()
         with memoryview(self._received) as view:
             data = bytes(view[:size])

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import ssl
 import struct
-import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +16,7 @@ from docker.errors import DockerException, ImageNotFound
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.engines.base import Channel, Launch
 from archdiff.harness.errors import HarnessError, UsageError
-from archdiff.harness.images import cache
+from archdiff.harness.images import archives, cache
 from archdiff.harness.images.store import Image
 from archdiff.harness.progress import Display
 
@@ -105,7 +105,8 @@ class DockerEngine:
             return tag
         if image.root is None:
             raise UsageError(f"The Docker engine has no image {tag}. Build or pull it first; archdiff pulls nothing.")
-        with explained(f"import the image {image.name}"), cache.lock_of(self._settings.cache / f"docker-{image.name}"):
+        lock = self._settings.cache / f"docker-{image.name}"
+        with explained(f"import the image {image.name}"), cache.locked(lock, self._display):
             if not self._has(tag):
                 with self._display.task(f"Importing {image.name} into Docker"):
                     self._import(image, tag)
@@ -120,15 +121,9 @@ class DockerEngine:
 
     def _import(self, image: Image, tag: str) -> None:
         repository, _, version = tag.partition(":")
-        pack = ["tar", "--create", "--owner=0", "--group=0", "--mode=a+rX", "--directory", str(image.root), "."]
-        with subprocess.Popen(pack, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tar:
-            archive = tar.stdout
-            assert archive
-            blocks = iter(lambda: archive.read(1 << 20), b"")
-            answer = self._api.import_image_from_data(blocks, repository, version, changes=[f"LABEL {LABEL}=image"])
-        if tar.returncode:
-            self.remove_image(tag)
-            raise OSError(f"not all of {image.root} can be read")
+        assert image.root
+        blocks = itertools.chain(archives.blocks(image.root), [archives.END])
+        answer = self._api.import_image_from_data(blocks, repository, version, changes=[f"LABEL {LABEL}=image"])
         if not self._has(tag):
             raise OSError(answer.strip()[-300:])
         for older in self.images():

@@ -9,6 +9,7 @@ import stat
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.images import background
 from archdiff.harness.progress import Display
 
 MANIFEST = "manifest.json"
@@ -40,16 +42,8 @@ def ensure(folder: Path, build: Callable[[Path], dict[str, Any]], display: Displ
         return entry
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = lock_of(folder)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            with display.task(f"Waiting for another run that is building {folder.name}"):
-                lock.acquire()
-        try:
+        with locked(folder, display):
             return read(folder) or _build(folder, build, display)
-        finally:
-            lock.release()
     except OSError as error:
         raise HarnessError(
             f"Cannot build {folder.name} in {folder.parent}: {error.strerror or error}. "
@@ -59,6 +53,26 @@ def ensure(folder: Path, build: Callable[[Path], dict[str, Any]], display: Displ
 
 def lock_of(folder: Path) -> FileLock:
     return FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
+@contextmanager
+def locked(folder: Path, display: Display) -> Iterator[None]:
+    lock = lock_of(folder)
+
+    def acquired(seconds: float) -> bool:
+        background.check()
+        with suppress(Timeout):
+            lock.acquire(timeout=seconds)
+        return lock.is_locked
+
+    try:
+        if not acquired(0):
+            with display.task(f"Waiting for {folder.name}, which is being built"):
+                while not acquired(background.TICK_SECONDS):
+                    pass
+        yield
+    finally:
+        lock.release()
 
 
 def _build(folder: Path, build: Callable[[Path], dict[str, Any]], display: Display) -> Entry:

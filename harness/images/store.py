@@ -6,21 +6,24 @@ import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, UsageError
-from archdiff.harness.images import cache, releases, tree, wheels
-from archdiff.harness.images.debian import Debian
+from archdiff.harness.images import background, cache, releases, slim, tree, wheels
 from archdiff.harness.progress import Display, Update
+
+if TYPE_CHECKING:
+    from archdiff.harness.images.debian import Debian
 
 LAYOUT = 1
 """Part of every recipe. Raise it when a change here makes cached images wrong."""
-BASE_PACKAGES = ("python3", "python3-numpy")
+BASE_PACKAGES = ("python3", "python3-numpy", "libc-bin")
 WHEELS_PACKAGES = ("python3", "libstdc++6", "zlib1g", "libc-bin")
 """What a manylinux wheel takes for granted."""
 QEMU = "usr/local/bin/qemu"
@@ -53,9 +56,14 @@ class Image:
 
 class ImageStore:
     def __init__(self, settings: Settings, display: Display) -> None:
-        self._settings, self._display = settings, display
-        self._debian = Debian(settings, display)
+        self._settings, self._display = settings, background.Relay(display)
         self.folder = settings.cache / "images"
+
+    @cached_property
+    def _debian(self) -> Debian:
+        from archdiff.harness.images.debian import Debian  # a run that builds nothing saves its imports
+
+        return Debian(self._settings, self._display)
 
     def folder_of(self, recipe: Recipe) -> Path:
         try:
@@ -70,11 +78,12 @@ class ImageStore:
         """Builds the image if need be. It enters the cache only after `self_check`, which returns what it saw."""
 
         def build(root: Path) -> dict[str, Any]:
-            qemu = self.qemu(recipe.arch)
-            with self._display.task(f"Building the {recipe.arch.name} image for {recipe.name}") as update:
+            title = f"Building the {recipe.arch.name} image for {recipe.name}"
+            with self._display.task(title) as update, background.Pool(1) as pool:
+                qemu = pool.submit(self.qemu, recipe.arch)
                 facts = (self._fill_pinned if recipe.pin else self._fill)(root, recipe, update)
                 (root / QEMU).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(qemu, root / QEMU)
+                shutil.copy2(self._display.result(qemu), root / QEMU)
                 update("checking the image and compiling its bytecode", 0.9)
                 return (
                     facts
@@ -86,7 +95,10 @@ class ImageStore:
         return Image(entry.folder.name, recipe.arch, entry.root, entry.facts["id"], facts=entry.facts)
 
     def _fill(self, root: Path, recipe: Recipe, update: Update) -> dict[str, Any]:
-        packages = self._debian.extract(recipe.arch, [*BASE_PACKAGES, *recipe.packages], root, update)
+        # The user's wheels may link any library that Debian's runtime brings.
+        is_spared = slim.SPARED_PACKAGES.match if not recipe.own_wheels else lambda package: None
+        packages = self._debian.extract(recipe.arch, [*BASE_PACKAGES, *recipe.packages], root, update, "", is_spared)
+        slim.loosen_opencv_binding(root, recipe.arch)
         tree.make_runnable(root, recipe.arch)
         python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
         options = wheels.platform_options(recipe.arch, python)
@@ -113,14 +125,12 @@ class ImageStore:
         python = releases.python_for(pin, arch, releases.DEBIANS_PYTHONS)
 
         def build(base: Path) -> dict[str, Any]:
-            debian = Debian(replace(self._settings, suite=python.suite), self._display)
-            packages = debian.extract(arch, WHEELS_PACKAGES, base, update)
+            packages = self._debian.extract(arch, WHEELS_PACKAGES, base, update, python.suite)
             tree.make_runnable(base, arch)
             return {"suite": python.suite, "packages": packages}
 
         base = cache.ensure(self._folder(f"{arch.name}-python{python.version}"), build, self._display)
         tree.mirror(base.root, root)
-        (root / "tmp").chmod(0o1777)  # Docker gives its tmpfs this mode
         what = f"Python {python.version} on {arch.name}"
         installed = wheels.install(pin.requirements, root / WHEELS, python.pip_options(arch), update, what)
         return base.facts | {"arch": arch.name, "tool": recipe.name, "wheels": installed, "pin": str(pin)}
@@ -161,8 +171,11 @@ class ImageStore:
     def _qemu_entry(self) -> cache.Entry:
         def build(root: Path) -> dict[str, Any]:
             unpacked = root.parent / "unpacked"
+            programs = {f"usr/bin/qemu-{name}{end}" for name in names for end in ("", "-static")}
             with self._display.task("Fetching QEMU") as update:
-                versions = self._debian.extract(architectures.host(), [self._qemu_package], unpacked, update)
+                versions = self._debian.extract(
+                    architectures.host(), [self._qemu_package], unpacked, update, wanted=programs.__contains__
+                )
             for arch in architectures.ARCHITECTURES:
                 found = [
                     *unpacked.glob(f"usr/bin/qemu-{arch.qemu}"),
@@ -170,7 +183,7 @@ class ImageStore:
                 ]
                 if not found:
                     raise HarnessError(f"Debian's {self._qemu_package} has no QEMU for {arch.name}. Try another suite.")
-                shutil.copy2(found[0], root / f"qemu-{arch.qemu}")
+                found[0].resolve().rename(root / f"qemu-{arch.qemu}")
             cache.remove(unpacked)
             return {"packages": {"qemu-user": versions.get(self._qemu_package, "")}}
 

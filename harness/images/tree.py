@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import locale
 import os
 import shutil
 import stat
@@ -11,21 +12,12 @@ from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.images import cache
 
-UNUSED = (
-    *(f"usr/share/{name}" for name in ("doc", "man", "info", "locale", "icons", "lintian", "fonts", "proj", "gdal")),
-    "usr/include",
-    # They hold the build machine's names.
-    "etc/hostname",
-    "etc/resolv.conf",
-)
 LOCALES = "usr/lib/locale"
+DOTLESS_I = ("az_", "crh_", "ku_", "tr_", "tt_")
+"""Languages with letter cases of their own. They need the package locales-all."""
 
 
 def make_runnable(root: Path, arch: Architecture) -> None:
-    for name in UNUSED:
-        cache.remove(root / name)
-        if (root / name).is_file():
-            (root / name).unlink()
     for name in ("bin", "sbin", "lib", "lib64"):
         if (root / "usr" / name).is_dir() and not os.path.lexists(root / name):
             (root / name).symlink_to(f"usr/{name}")
@@ -34,8 +26,7 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     # QEMU looks up on the host whatever the tree lacks.
     for name in ("ld.so.cache", "ld.so.preload"):
         (root / "etc" / name).touch()
-    _keep_only_utf8_locales(root / LOCALES)
-    _stand_in_for_default_locale(root / LOCALES)
+    _complete_locales(root / LOCALES)
     _link_alternatives(root / "usr/lib" / arch.triplet)
     make_links_relative(root)
 
@@ -67,21 +58,17 @@ def mirror(source: Path, root: Path) -> None:
                 shutil.copy2(source / name, root / name)
 
 
-def _keep_only_utf8_locales(folder: Path) -> None:
-    """Locales share their files through links, so a file stays if any that is kept leads to it."""
-    needed = {path.resolve() for path in folder.glob("*.utf8/**/*")}
-    links = {path: path.resolve() for path in folder.glob("*.utf8/**/*") if path.is_symlink()}
-    for path in [path for path in folder.rglob("*") if not path.is_dir()]:
-        if path.is_symlink() or path.resolve() not in needed:
-            path.unlink()
-    for link, target in links.items():
-        link.symlink_to(os.path.relpath(target, link.parent.resolve()))
-
-
-def _stand_in_for_default_locale(folder: Path) -> None:
-    """onnxruntime's StringNormalizer asks for en_US.UTF-8, whose letter cases are those of C.UTF-8."""
-    if (folder / "C.utf8").is_dir() and not (folder / "en_US.utf8").exists():
-        (folder / "en_US.utf8").symlink_to("C.utf8")
+def _complete_locales(folder: Path) -> None:
+    """onnxruntime's StringNormalizer takes letter cases from a locale, and most have those of C.UTF-8."""
+    if not (folder / "C.utf8").is_dir():
+        return
+    for own in folder.iterdir():
+        if own.is_dir() and not (own / "LC_COLLATE").exists():
+            (own / "LC_COLLATE").symlink_to("../C.utf8/LC_COLLATE")
+    names = {name.partition(".")[0] for name in locale.locale_alias.values()}
+    for name in names:
+        if "_" in name and not name.startswith(DOTLESS_I) and not (folder / f"{name}.utf8").exists():
+            (folder / f"{name}.utf8").symlink_to("C.utf8")
 
 
 def _link_alternatives(libraries: Path) -> None:

@@ -20,7 +20,6 @@ from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.guests import recipe_of
 from archdiff.harness.guest import supervisor
 from archdiff.harness.images import cache, programs, wheels
-from archdiff.harness.images.debian import Debian
 from archdiff.harness.images.store import ImageStore, Recipe
 from archdiff.harness.progress import Silent
 
@@ -140,26 +139,6 @@ def test_an_unreachable_mirror(tmp_path):
         ran = archdiff(tmp_path, "run", "--arch", "s390x", env={"ARCHDIFF_MIRROR": mirror})
     assert ran.status == 3 and "Traceback" not in ran.output
     assert ran.output.count("archdiff: ") == 1 and mirror in ran.output and "ARCHDIFF_MIRROR" in ran.output
-
-
-@pytest.mark.parametrize("allowed", [True, False])
-def test_an_expired_release_file(tmp_path, monkeypatch, capsys, allowed):
-    commands = []
-
-    def mmdebstrap(argv, **unused):
-        commands.append(" ".join(map(str, argv)))
-        if "Check-Valid-Until" not in commands[-1]:
-            raise programs.ProgramFailed("mmdebstrap", "E: Release file for x is expired (invalid since 9d)")
-
-    monkeypatch.setattr(programs, "run", mmdebstrap)
-    debian = Debian(replace(load_settings(), allow_expired=allowed), Silent())
-    debian._tools = tmp_path
-    if allowed:
-        debian.extract(architectures.host(), ["hello"], tmp_path / "root", lambda *unused: None)
-        assert "expired" in capsys.readouterr().err and "--keyring=" in commands[1] and "trusted" not in commands[1]
-    else:
-        with pytest.raises(HarnessError, match="allow_expired is false"):
-            debian.extract(architectures.host(), ["hello"], tmp_path / "root", lambda *unused: None)
 
 
 def test_prune_keeps_the_image_of_another_packages_converter(tmp_path):
