@@ -15,10 +15,15 @@ from archdiff.harness.images.store import QEMU, WHEELS, Image
 from archdiff.harness.images.tree import LOCALES
 
 STDERR_TAIL = 8 << 10
-GUEST_ENV = {
-    "LANG": "C.UTF-8",
+MALLOC_ENV = {
     # Fresh and freed memory gets a pattern, so that an output that is never written cannot be right by luck.
     "MALLOC_PERTURB_": "165",
+    # Blocks up to 1 KiB would come from a cache that gets no pattern.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+}
+GUEST_ENV = {
+    **MALLOC_ENV,
+    "LANG": "C.UTF-8",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONHASHSEED": "0",
@@ -39,20 +44,29 @@ class Launch:
     emulated: bool
     cpu: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    perf_map: bool = False
+    """Whether QEMU lists the instructions that it translates."""
 
     def environment(self, root: str) -> dict[str, str]:
         """A clean environment: the host's settings, such as OPENBLAS_CORETYPE, are wrong in a guest."""
         paths = {"PYTHONPATH": f"{root}/{WHEELS}", "PATH": f"{root}/usr/bin", "PYTHONNOUSERSITE": "1"}
         if self.image.root and (self.image.root / LOCALES / "en_US.utf8").exists():
             paths["LOCPATH"] = f"{root}/{LOCALES}"  # without a chroot, glibc would look among the host's
-        return {**GUEST_ENV, **paths, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
+        env = {**GUEST_ENV, **paths, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
+        if not self.emulated:
+            return env
+        perf_map = {"QEMU_PERFMAP": "1"} if self.perf_map else {}
+        return {name: value for name, value in env.items() if name not in MALLOC_ENV} | perf_map
 
     def qemu(self, root: str) -> list[str]:
-        return [f"{root}/{QEMU}", *self.cpu_options]
+        return [f"{root}/{QEMU}", *self.qemu_options]
 
     @property
-    def cpu_options(self) -> list[str]:
-        return ["-cpu", self.cpu] if self.cpu else []
+    def qemu_options(self) -> list[str]:
+        """The settings for malloc are only for the guest, since they would slow QEMU down."""
+        cpu = self.image.arch.qemu_cpu(self.cpu)
+        variables = [f"{name}={self.env.get(name, value)}" for name, value in MALLOC_ENV.items()]
+        return [*(["-cpu", cpu] if cpu else []), *(word for each in variables for word in ("-E", each))]
 
 
 class Engine(Protocol):

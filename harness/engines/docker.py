@@ -56,7 +56,7 @@ class DockerEngine:
         tag = self._tag(image)
         prefix, mounts = [], []
         if launch.emulated and image.outside_qemu:
-            prefix = [OUTSIDE_QEMU, *launch.cpu_options]
+            prefix = [OUTSIDE_QEMU, *launch.qemu_options]
             mounts = [docker.types.Mount(OUTSIDE_QEMU, str(image.outside_qemu), type="bind", read_only=True)]
         elif launch.emulated:
             prefix = launch.qemu("")

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import tempfile
 
 from archdiff.harness.engines.base import Channel, Launch
 from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.guest.asides import KEEP_VARIABLE, perf_map_path
 from archdiff.harness.images import tree
+
+
+class PerfMapChannel(ProcessChannel):
+    """A guest removes its perf map's name as it starts, unless it is ended before that."""
+
+    def close(self) -> None:
+        was_open = self._process.returncode is None
+        super().close()
+        if was_open and KEEP_VARIABLE not in os.environ:
+            with contextlib.suppress(OSError):
+                perf_map_path(self.pid).unlink()
 
 
 class QemuEngine:
@@ -21,8 +35,9 @@ class QemuEngine:
         if not launch.emulated:
             prefix = tree.launcher(image.root, image.arch)
         elif image.outside_qemu:
-            prefix = [str(image.outside_qemu), *launch.cpu_options, "-L", root]
+            prefix = [str(image.outside_qemu), *launch.qemu_options, "-L", root]
         else:
             prefix = [*launch.qemu(root), "-L", root]
         env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/nonexistent", **launch.environment(root)}
-        return ProcessChannel([*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env)
+        channel = PerfMapChannel if launch.perf_map else ProcessChannel
+        return channel([*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env)

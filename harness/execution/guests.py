@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
-import re
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
-from archdiff.harness.config.userfiles import unknown
 from archdiff.harness.engines import open_engine
 from archdiff.harness.engines.base import GUEST_ENV, Channel, Engine, Launch
 from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.engines.qemu import QemuEngine
 from archdiff.harness.errors import Unavailable
-from archdiff.harness.execution import warmup
+from archdiff.harness.execution import cpus, warmup
+from archdiff.harness.execution.coverage import Coverage, libraries_of
 from archdiff.harness.execution.session import LOADER, Session, StartFailed
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images import programs, releases
+from archdiff.harness.images import background, releases
 from archdiff.harness.images.store import Image, ImageStore, Recipe, own_rootfs
 from archdiff.harness.progress import Display
+
+PREFETCHES = min(max(os.cpu_count() or 1, 2), 8)
+Place = tuple[Target, type[Tool]]
 
 
 def why_missing(target: Target, tool: type[Tool]) -> str:
@@ -50,35 +52,59 @@ def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
     )
 
 
+@dataclass(frozen=True)
+class Guest:
+    session: Session
+    facts: dict[str, Any]
+
+
 class Guests:
-    def __init__(self, settings: Settings, display: Display) -> None:
+    """Its methods belong to one thread."""
+
+    def __init__(self, settings: Settings, display: Display, coverage: bool = False) -> None:
         self.settings, self.display = settings, display
-        self.images = ImageStore(settings, display)
+        self.coverage = coverage
+        """Whether emulated guests that start from now on record the instructions that they reach."""
+        self._relay = background.Relay(display)
+        self.images = ImageStore(settings, self._relay)
         self.environments: dict[str, dict[str, Any]] = {}
-        self._sessions: dict[tuple[Target, type[Tool]], Session | Unavailable] = {}
+        self._sessions: dict[Place, Session | Unavailable] = {}
+        self._prefetched: dict[Place, Future[Guest]] = {}
+        self._pool = background.Pool(PREFETCHES)
 
     @cached_property
     def engine(self) -> Engine:
-        return open_engine(self.settings.engine, self.settings, self.display)
+        return open_engine(self.settings.engine, self.settings, self._relay)
+
+    def prefetch(self, places: Iterable[Place]) -> None:
+        """Builds and starts guests in the background, in this order. A failure waits for the call of `session`."""
+        for asked, tool in places:
+            place = target, _ = asked.for_tool(tool), tool
+            if place in self._sessions or place in self._prefetched or why_missing(target, tool):
+                continue
+            if not (target.is_native or target.build.command):
+                _ = self.engine  # here, so that all threads get the same one
+            self._prefetched[place] = self._pool.submit(self._start, target, tool)
 
     def session(self, target: Target, tool: type[Tool]) -> Session:
         """A session that has passed its self-check. Raises Unavailable if the tool cannot be had there."""
-        target = target.for_tool(tool)
-        if (target, tool) not in self._sessions:
+        place = target, _ = target.for_tool(tool), tool
+        if place not in self._sessions:
             try:
-                session, facts = self._prepare(target, tool)
-                self._sessions[target, tool] = session
-                self.environments[target.key_of(tool)] = {"arch": target.name, **session.hello, **facts}
+                guest = self._prefetched_or_new(place)
+                self._sessions[place] = guest.session
+                self.environments[target.key_of(tool)] = guest.facts
             except Unavailable as error:
-                self._sessions[target, tool] = error
-            except StartFailed as error:
-                if not target.pin:
-                    raise
-                self._sessions[target, tool] = Unavailable(f"With {target.pin}, {error}")
-        found = self._sessions[target, tool]
+                self._sessions[place] = error
+        found = self._sessions[place]
         if isinstance(found, Unavailable):
             raise Unavailable(str(found))
         return found
+
+    def reached(self, target: Target, tool: type[Tool]) -> dict[str, set[int]]:
+        """For each of the tool's libraries, the new instructions since the last call, up to the last reply read."""
+        session = self._sessions.get((target.for_tool(tool), tool))
+        return session.coverage.take_new() if isinstance(session, Session) and session.coverage else {}
 
     def image(self, target: Target, tool: type[Tool]) -> Image:
         build = target.build
@@ -92,10 +118,34 @@ class Guests:
         return Image(str(build.image), target.arch, None, python=python, outside_qemu=qemu)
 
     def close(self) -> None:
-        sessions = [session for session in self._sessions.values() if isinstance(session, Session)]
-        self._sessions.clear()
+        self._pool.close()
+        unclaimed = [each for each in self._prefetched.values() if not (each.cancelled() or each.exception())]
+        sessions = [each for each in self._sessions.values() if isinstance(each, Session)]
+        sessions += [each.result().session for each in unclaimed]
+        self._sessions, self._prefetched, self._pool = {}, {}, background.Pool(PREFETCHES)
         with ThreadPoolExecutor(8) as pool:  # removing a container takes a moment
             list(pool.map(Session.close, sessions))
+
+    def _prefetched_or_new(self, place: Place) -> Guest:
+        future = self._prefetched.get(place)
+        if future is None or future.cancel():  # it was still waiting for a thread
+            return self._start(*place)
+        try:
+            return self._relay.result(future)
+        except Exception:
+            del self._prefetched[place]  # the next call tries again
+            raise
+
+    def _start(self, target: Target, tool: type[Tool]) -> Guest:
+        try:
+            session, facts = self._prepare(target, tool)
+            hello = session.hello
+        except StartFailed as error:
+            if target.pin:  # one release among many, which says nothing about the others
+                raise Unavailable(f"With {target.pin}, {error}") from error
+            raise
+        cpu = {"cpu_features": session.cpu_features} if session.cpu_features else {}
+        return Guest(session, {"arch": target.name, **hello, **cpu, **facts})
 
     def _prepare(self, target: Target, tool: type[Tool]) -> tuple[Session, dict[str, Any]]:
         if reason := why_missing(target, tool):
@@ -112,44 +162,32 @@ class Guests:
             return self._session(target, tool, lambda: _through_command(target)), {"engine": "command"}
         engine = self.engine
         if target.cpu:
-            self._check_cpu(target)
+            cpus.check(target, self.images.qemu(target.arch))
         image = self.image(target, tool)
-        launch = Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, dict(target.build.env))
+        coverage = Coverage(libraries_of(tool)) if self.coverage and target.is_emulated else None
+        launch = Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, dict(target.build.env), bool(coverage))
         facts = {key: image.facts[key] for key in ("suite", "wheels", "qemu") if image.facts.get(key)}
         asked = ("libc6", *tool.needs(target.arch.name).debian, *target.build.packages)
         packages = {name: version for name, version in image.facts.get("packages", {}).items() if name in asked}
         facts |= {"engine": engine.name, "image": image.name, "packages": packages, "emulated": target.is_emulated}
-        return self._session(target, tool, lambda: engine.start(launch)), facts
+        return self._session(target, tool, lambda: engine.start(launch), coverage), facts
 
-    def _session(self, target: Target, tool: type[Tool], connect: Callable[[], Channel]) -> Session:
-        warmups = warmup.requests(tool, target.arch.name)
-        return Session(f"{tool.name} on {target.name}", tool, target.arch, connect, self.settings.memory_mb, warmups)
+    def _session(
+        self, target: Target, tool: type[Tool], connect: Callable[[], Channel], coverage: Coverage | None = None
+    ) -> Session:
+        name, warmups = f"{tool.name} on {target.name}", warmup.requests(tool, target.arch.name)
+        return Session(name, tool, target.arch, connect, self.settings.memory_mb, warmups, coverage)
 
     def _self_check(self, image: Image, target: Target, tool: type[Tool]) -> dict[str, Any]:
         """Starting with bytecode writing on also compiles just the modules that the tool uses."""
         plain = Target(target.arch.name, target.arch)
         launch = Launch(image, ["-c", LOADER], plain.is_emulated, env={"PYTHONDONTWRITEBYTECODE": ""})
-        session = self._session(plain, tool, lambda: QemuEngine().start(launch))
+        name, connect = f"{tool.name} on {plain.name}", partial(QemuEngine().start, launch)
+        session = Session(name, tool, plain.arch, connect, self.settings.memory_mb)
         try:
             return session.hello
         finally:
             session.close()
-
-    def _check_cpu(self, target: Target) -> None:
-        """QEMU would only say so after an image had been built for it."""
-        qemu = self.images.qemu(target.arch)
-        lines: list[str] = []
-        with contextlib.suppress(programs.ProgramFailed):  # some QEMUs end this listing with status 1
-            programs.run([qemu, "-cpu", "help"], on_line=lines.append)
-        listing = "".join(lines).partition("Recognized")[0]
-        models = [
-            words[words[0] in ("PowerPC", "x86", "s390")] for words in map(str.split, listing.splitlines()[1:]) if words
-        ]
-        model = str(target.cpu).partition(",")[0]
-        if model != "max" and model not in models:
-            raise unknown(
-                f"CPU model for {target.arch.name}", model, [m for m in models if not re.search(r"-v\d+$|-base$", m)]
-            )
 
 
 def _native(packages: Path | None) -> Callable[[], Channel]:

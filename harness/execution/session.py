@@ -17,8 +17,9 @@ from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.engines.base import Channel, ChannelLost
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.execution.coverage import Coverage
 from archdiff.harness.execution.messages import Outcome, Request, bounded_text, outcome_in
-from archdiff.harness.guest import wire
+from archdiff.harness.guest import asides, wire
 from archdiff.harness.guest.adapter import Tool
 
 READY = b"archdiff-ready\n"
@@ -56,10 +57,12 @@ class Session:
         connect: Callable[[], Channel],
         memory_mb: int,
         warmups: Sequence[Request] = (),
+        coverage: Coverage | None = None,
     ) -> None:
         """`connect` starts a Python that runs LOADER. Nothing starts before the first request."""
         self.name, self._tool, self._arch, self._connect = name, tool, arch, connect
         self._memory_mb, self._warmups = memory_mb, warmups if tool.fork_safe else ()
+        self.coverage, self.cpu_features = coverage, ""
         self.channel: Channel | None = None
         self._hello: dict[str, str] | None = None
         self._in_flight: dict[int, Ticket] = {}
@@ -135,6 +138,8 @@ class Session:
     def _start(self) -> None:
         channel = self.channel = self._connect()
         deadline = time.monotonic() + START_SECONDS
+        if self.coverage:
+            self.coverage.forget_guest()
         try:
             banner = b""
             while not banner.endswith(READY):  # a login may print first
@@ -142,10 +147,10 @@ class Session:
                 if len(banner) > MAX_BANNER:
                     raise ChannelLost("it printed something other than the worker's greeting")
             channel.send(self._boot_line())
-            self._self_check(_read(channel, deadline, 0)[0])
+            self._self_check(self._read(channel, deadline, 0)[0])
             for request in self._warmups:
                 channel.send(request.encode(0))
-                _read(channel, time.monotonic() + request.timeout + SLACK_SECONDS, request.max_reply)
+                self._read(channel, time.monotonic() + request.timeout + SLACK_SECONDS, request.max_reply)
         except (ChannelLost, wire.WireError) as error:
             self.close()
             last_words = " | ".join(channel.stderr.splitlines()[-4:])[-700:]
@@ -165,6 +170,7 @@ class Session:
             "module": self._tool.__module__,
             "class": self._tool.__name__,
             "warmups": len(self._warmups),
+            "coverage": bool(self.coverage),
             "memory": self._memory_mb << 20,
         }
         return json.dumps(config).encode() + b"\n"
@@ -191,7 +197,7 @@ class Session:
         sets = len(ticket.request.before) + 1
         deadline = time.monotonic() + STAGES_A_SET * sets * ticket.request.timeout + slack
         try:
-            frame = _read(channel, deadline, ticket.request.max_reply)
+            frame = self._read(channel, deadline, ticket.request.max_reply)
             if frame[0].get("type") == "hello" and not self._tool.fork_safe:
                 frame = self._after_hellos(channel, deadline, ticket.request.max_reply)
             outcome = outcome_in(frame, number, sets)
@@ -207,12 +213,26 @@ class Session:
         else:
             ticket.outcome = outcome
 
-    @staticmethod
-    def _after_hellos(channel: Channel, deadline: float, max_reply: int) -> wire.Frame:
-        while (frame := _read(channel, deadline, max_reply))[0].get("type") == "hello":
+    def _after_hellos(self, channel: Channel, deadline: float, max_reply: int) -> wire.Frame:
+        while (frame := self._read(channel, deadline, max_reply))[0].get("type") == "hello":
             if time.monotonic() > deadline:
                 raise ChannelLost("it stopped answering")
         return frame
+
+    def _read(self, channel: Channel, deadline: float, max_payload: int) -> wire.Frame:
+        """The next frame that is no aside."""
+        limit = max(max_payload, asides.MAX_BYTES) if self.coverage else max_payload
+        while True:
+            frame = header, _, files = wire.read(lambda size: channel.take(size, deadline), limit)
+            if header.get("type") == asides.CPU and isinstance(features := header.get("features"), list):
+                self.cpu_features = bounded_text(" ".join(map(str, features)))
+            elif header.get("type") == asides.COVERAGE and self.coverage:
+                self.coverage.add_maps(str(header.get("maps", "")))
+                self.coverage.add_lines(files.get("lines", b""))
+            else:
+                return frame
+            if time.monotonic() > deadline:
+                raise ChannelLost("it stopped answering")
 
     def _lost(self, number: int, error: Exception, stderr: str) -> None:
         """The next request starts another guest, which gets all that was in flight."""
@@ -229,7 +249,3 @@ class Session:
             ) from error
         stage = "convert" if ticket.request.type == "convert" else "run"
         ticket.outcome = Outcome("crash", stage, message=f"corrupted the worker's reply: {error}", stderr=stderr)
-
-
-def _read(channel: Channel, deadline: float, max_payload: int) -> wire.Frame:
-    return wire.read(lambda size: channel.take(size, deadline), max_payload)

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from archdiff.harness.guest import wire
+from archdiff.harness.guest import asides, wire
 from archdiff.harness.guest.worker import CLOSED, IDLE, RETIRED, Link, Status, Worker
 
 TICK_MS = 100
@@ -27,7 +27,9 @@ STDERR_TAIL = 16 << 10
 
 
 def main(config: dict[str, Any]) -> None:
-    link = Link()
+    has_perf_map = config["coverage"] and asides.perf_map_path(os.getpid()).exists()
+    link = asides.CoveringLink() if has_perf_map else Link()
+    link.send(asides.cpu_frame())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     tool = getattr(importlib.import_module(config["module"]), config["class"])()
     scratch = Path(os.environ.get("TMPDIR", "/tmp"), f"archdiff-{os.urandom(6).hex()}")

@@ -21,7 +21,7 @@ from archdiff.harness.progress import Display, Update
 if TYPE_CHECKING:
     from archdiff.harness.images.debian import Debian
 
-LAYOUT = 1
+LAYOUT = 2
 """Part of every recipe. Raise it when a change here makes cached images wrong."""
 BASE_PACKAGES = ("python3", "python3-numpy", "libc-bin")
 WHEELS_PACKAGES = ("python3", "libstdc++6", "zlib1g", "libc-bin")

@@ -20,18 +20,25 @@ from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Selection
 
+AT_ONCE = 4
+"""Each keeps two guests running until its batch is done."""
+
 
 def build(selection: Selection) -> Iterator[tuple[str, bool]]:
     """A line for each image, and whether it is as it should be."""
-    for asked in selection.matrix.targets:
-        for runtime in selection.matrix.runtimes_for(asked):
-            with contextlib.closing(Guests(selection.settings, Display())) as guests:
+    matrix = selection.matrix
+    wanted = [(target, runtime) for target in matrix.targets for runtime in matrix.runtimes_for(target)]
+    for start in range(0, len(wanted), AT_ONCE):
+        batch = wanted[start : start + AT_ONCE]
+        with contextlib.closing(Guests(selection.settings, Display())) as guests:
+            guests.prefetch((target, runtime) for asked, runtime in batch for target in (asked, asked.control))
+            for asked, runtime in batch:
                 try:
                     for target in dict.fromkeys((asked, asked.control)):
                         version = guests.session(target, runtime).hello["version"]
                         yield f"{runtime.name} {version} on {target.name}: ready", True
                 except Unavailable as error:
-                    yield f"{runtime.name} on {asked.name}: {error}", selection.matrix.all_runtimes
+                    yield f"{runtime.name} on {asked.name}: {error}", matrix.all_runtimes
 
 
 def prune(settings: Settings, everything: bool) -> Iterator[str]:
