@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from archdiff.reports.folder import clear_cases
+from archdiff.reports.folder import RESULTS, clear_cases
 from archdiff.reports.matrix import cells_of, compared
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Gap, Report
@@ -30,8 +30,11 @@ def gather(matrix: Matrix, parts: Path, destination: Path) -> Report:
             gaps += [Gap(reason, True, arch=job.entry.arch, runtime=name) for name in job.entry.required]
     for entry in matrix.entries:
         gaps += _empty_cells(entry, [job for job in matrix.jobs if job.entry is entry], delivered)
+    before = load(destination) if (destination / RESULTS).exists() else Report()
     clear_cases(destination / "findings")
     report = merge_folders([parts / name for name in delivered], destination)
+    if not delivered:  # otherwise the jobs have passed on what the nights before had seen
+        report.remembered = [*before.findings, *before.remembered]
     report.gaps += gaps
     write_reports(report, destination)
     print_report(report, Console())

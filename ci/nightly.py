@@ -94,7 +94,9 @@ def _folder(job: Job, report_dir: Path) -> Path:
 
 
 def _run(job: Job, seconds: int, seed: int, report_dir: Path) -> int:
-    return _archdiff("run", *job.arguments(seconds, seed), f"--report-dir={_folder(job, report_dir)}")
+    """The night before is still in `report_dir`, since only the merge replaces it."""
+    baseline = [f"--baseline={report_dir}"] if (report_dir / "results.json").exists() else []
+    return _archdiff("run", *job.arguments(seconds, seed), *baseline, f"--report-dir={_folder(job, report_dir)}")
 
 
 def _merge(matrix: Matrix, report_dir: Path) -> int:

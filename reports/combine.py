@@ -18,6 +18,7 @@ def merge(reports: Iterable[Report]) -> Report:
         for finding in part.findings:
             sightings[finding.id].append(finding)
     unseen = {entry.id: entry for part in parts for entry in part.no_longer_seen if entry.id not in sightings}
+    remembered = [finding for part in parts for finding in part.remembered]
     kinds = dict.fromkeys(kind for part in parts for kind in part.coverage)
     return Report(
         summary=_summary([part.summary for part in parts]),
@@ -28,6 +29,7 @@ def merge(reports: Iterable[Report]) -> Report:
         gaps=_gaps(gap for part in parts for gap in part.gaps),
         no_longer_seen=list(unseen.values()),
         coverage={kind: _summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
+        remembered=list({each.id: each for each in remembered if each.id not in (*sightings, *unseen)}.values()),
         environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
     )
 
@@ -40,7 +42,9 @@ def preference(finding: Finding) -> tuple[bool, int, int, int]:
 def joined(same: Sequence[Finding]) -> Finding:
     """The one rule for findings with one id, within a run and between reports."""
     archs = dict.fromkeys(arch for finding in same for arch in (*finding.archs, finding.arch))
-    return replace(min(same, key=preference), count=sum(finding.count for finding in same), archs=sorted(archs))
+    aliases = sorted({alias for finding in same for alias in finding.aliases})
+    count = sum(finding.count for finding in same)
+    return replace(min(same, key=preference), count=count, archs=sorted(archs), aliases=aliases)
 
 
 def _summary(parts: Sequence[Summary]) -> Summary:
@@ -51,6 +55,7 @@ def _summary(parts: Sequence[Summary]) -> Summary:
         seeds=list(dict.fromkeys(seed for part in parts for seed in part.seeds)),
         complete=all(part.complete for part in parts),
         error="; ".join(dict.fromkeys(part.error for part in parts if part.error)),
+        fail_on="port" if parts and all(part.fail_on == "port" for part in parts) else "any",
         parts=list({run.id: run for part in parts for run in part.parts}.values()),
     )
 

@@ -10,7 +10,7 @@ from archdiff.reports import wording
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.results import Finding
 
-_ONLY_OURS = ("Seen", "Known")
+_ONLY_OURS = ("Seen", "Known", "Signature")
 
 
 def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -> str:

@@ -24,6 +24,7 @@ def junit_text(report: Report) -> str:
             _outcome(case, tag, answer.answer, text, answer.code)
         SubElement(case, "system-out").text = f"{wording.answer_word(answer)}: {text}"
     _add_cells(suite, report)
+    news = {finding.id for finding in report.news}
     answered = {answer.finding for answer in report.answers if answer.blocks}
     for finding in report.findings:
         case = _case(suite, f"findings.{finding.runtime}", finding.id)
@@ -31,6 +32,8 @@ def junit_text(report: Report) -> str:
             _outcome(case, "skipped", "answered", "see the answers", finding_text(finding))
         elif finding.known:
             _outcome(case, "skipped", "known", finding.reason, finding_text(finding))
+        elif finding.id not in news:
+            _outcome(case, "skipped", "shared", "the control shares it", finding_text(finding))
         else:
             _outcome(case, "failure", finding.verdict, wording.title(finding), finding_text(finding))
     for gap in report.gaps:

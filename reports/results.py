@@ -13,6 +13,7 @@ Verdict = Literal["pass", "mismatch", "crash", "timeout", "error", "unsupported"
 Cause = Literal[
     "byte-order", "architecture", "cpu-model", "threads", "rerun", "optimizer", "converter", "runtime", "unknown"
 ]
+Stability = Literal["stable", "intermittent", "depends-on-earlier-models"]
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
 FindingId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")]
 """It names a folder, so it must not be able to name any other."""
@@ -114,6 +115,20 @@ class Difference:
     """The tensor as rows of at most 64 by 64 marks: "." right, "x" wrong, "?" left out."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """What tells a fault from others, in words that a person can widen. docs/findings.md has the rules."""
+
+    symptoms: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    """By the names in our graphs, so that they hold in every format."""
+    traits: tuple[str, ...] = ()
+    frames: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    only_on: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Finding(Place):
     """One fault. The place and the evidence are those of the model that was kept for it."""
@@ -144,13 +159,18 @@ class Finding(Place):
     """One sentence for each rerun or observation that established the cause."""
     first_wrong_node: str = ""
     optimizer_pass: str = ""
-    stability: Literal["stable", "intermittent", "depends-on-earlier-models"] = "stable"
+    stability: Stability = "stable"
     model: list[SketchNode] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     case: str = ""
     """The model in which it was first met."""
     repeat: str = ""
     """The command that repeats it. Its case folder is `findings/<id>` in the report folder."""
+    graph_ops: list[str] = field(default_factory=list)
+    """The op types that it needs, by their names in our graphs. "*" is a node that could be any."""
+    signature: Signature | None = None
+    aliases: list[str] = field(default_factory=list)
+    """The other ids that its models have had."""
 
     @property
     def is_ports(self) -> bool:
@@ -220,6 +240,7 @@ class Summary:
     parts: list[Part] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)
     """For a merged report, the work that its parts did not do."""
+    fail_on: Literal["any", "port"] = "any"
 
 
 @dataclass
@@ -235,3 +256,10 @@ class Report:
     environments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What each guest said of itself, by "runtime@arch"."""
     answers: list[Answer] = field(default_factory=list)
+    remembered: list[Finding] = field(default_factory=list)
+    """The baseline's findings that were neither seen nor shown to be gone. They stay known for the next run."""
+
+    @property
+    def news(self) -> list[Finding]:
+        """The findings that fail the run."""
+        return [each for each in self.findings if not each.known and (each.is_ports or self.summary.fail_on == "any")]

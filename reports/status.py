@@ -20,7 +20,7 @@ def exit_reason(report: Report) -> str:
 
 
 def _judge(report: Report) -> tuple[int, str]:
-    new = sum(not finding.known for finding in report.findings)
+    new = len(report.news)
     so_far = f"; it has {counted(new, 'new finding')}." if new else "."
     missing = list(dict.fromkeys(f"{gap.runtime} on {gap.arch}" for gap in report.gaps if gap.required))
     if unreadable := {answer.case for answer in report.answers if answer.unreadable}:
@@ -35,12 +35,14 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3, f"The merge is incomplete: {one_line('; '.join(lacking), 600)}{so_far}"
     if any(answer.blocks for answer in report.answers):
         return 1, _tally(report)
-    if new:
+    if {finding.id for finding in report.news} - {answer.finding for answer in report.answers if answer.accepted}:
         return 1, f"{counted(new, 'new finding')}."
     if report.answers:
         return 3 if any(answer.answer == "undecided" for answer in report.answers) else 0, _tally(report)
     if not any(map(compared, cells_of(report))):
         return 3, "Nothing was compared: no model passed or failed."
+    if shared := sum(not finding.known for finding in report.findings):
+        return 0, f"The port broke nothing new. The control shares {counted(shared, 'new finding')}."
     known = f" ({len(report.findings)} known)" if report.findings else ""
     return 0, f"No new findings{known}."
 

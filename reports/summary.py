@@ -11,7 +11,7 @@ from archdiff.reports.results import Answer, Finding, Report
 from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.terminal import finding_text
 
-# GitHub drops a summary of more than 1 MiB. The seven sections together stay below that.
+# GitHub drops a summary of more than 1 MiB. The eight sections together stay below that.
 _SECTION_BYTES = 100_000
 _HEADINGS = {0: "passed", 1: "new findings", 2: "incomplete", 3: "incomplete"}
 
@@ -22,7 +22,7 @@ def summary_text(report: Report) -> str:
     sections: dict[str, Iterable[str]] = {
         "Answers": map(_answer, wording.answers_in_order(report)),
         "Matrix": _matrix(report),
-        "New findings": map(_item, new),
+        **{heading: map(_item, findings) for heading, findings in wording.by_owner(new).items()},
         "Gaps": (
             f"- {'**Missing:** ' * gap.required}{code(wording.gap_place(gap))}: {code(gap.reason, 600)}" for gap in gaps
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, SketchNode
+from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, Signature, SketchNode
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -20,6 +20,7 @@ CAUSES = {
     "runtime": "the runtime itself is at fault",
     "unknown": "no rerun established a cause",
 }
+OWNERS = {True: "what the port broke", False: "what the runtime gets wrong everywhere"}
 _STABILITY = {
     "intermittent": "it does not fail every time",
     "depends-on-earlier-models": "it fails only after other models in the same process",
@@ -78,10 +79,12 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
         ("Signal", finding.signal),
         ("Cause", f"{finding.cause} ({CAUSES[finding.cause]})"),
+        ("Whose", "the port's" if finding.is_ports else "the runtime's own, since the control fails too"),
         ("Needs", ", ".join(finding.traits)),
         ("First wrong node", finding.first_wrong_node),
         ("Optimizer pass", finding.optimizer_pass),
         ("Stability", _STABILITY.get(finding.stability, "")),
+        ("Signature", signature_text(finding.signature) if finding.signature else ""),
         ("Seen", counted(finding.count, "time") + (f", first in {finding.case}" if finding.case else "")),
         ("Known", finding.reason if finding.known else ""),
     ]
@@ -125,10 +128,18 @@ def totals(report: Report) -> str:
 
 
 def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
-    """Each in the order in which reports list them: an architecture's own faults first, then the most frequent."""
+    """Each in the order in which reports list them: what the port broke first, then by cause and frequency."""
     causes = list(CAUSES)
-    ordered = sorted(report.findings, key=lambda finding: (causes.index(finding.cause), -finding.count, finding.id))
+    ordered = sorted(report.findings, key=lambda f: (not f.is_ports, causes.index(f.cause), -f.count, f.id))
     return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]
+
+
+def by_owner(new: list[Finding]) -> dict[str, list[Finding]]:
+    return {f"New findings: {words}": [f for f in new if f.is_ports == is_ports] for is_ports, words in OWNERS.items()}
+
+
+def signature_text(signature: Signature) -> str:
+    return "; ".join(f"{key}: {', '.join(words)}" for key, words in vars(signature).items() if words)
 
 
 def answers_in_order(report: Report) -> list[Answer]:

@@ -66,6 +66,13 @@ jobs:
           path: ${{ runner.temp }}/archdiff/hypothesis
           key: hypothesis-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: hypothesis-${{ matrix.name }}-
+      - uses: actions/cache/restore@v4
+        with:
+          path: |
+            archdiff-report-nightly/results.json
+            archdiff-report-nightly/findings
+          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: baseline-
       - name: Run
         timeout-minutes: ${{ fromJSON(needs.plan.outputs.minutes) }}
         env:
@@ -98,6 +105,13 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
+      - uses: actions/cache/restore@v4
+        with:
+          path: |
+            archdiff-report-nightly/results.json
+            archdiff-report-nightly/findings
+          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: baseline-
       - uses: actions/download-artifact@v5
         with:
           pattern: part-*
@@ -105,6 +119,13 @@ jobs:
           path: archdiff-report-nightly/parts
       - name: Merge, and fail on a new finding or a missing cell
         run: tox -e nightly -- --merge --arch="$ARCHS" --runtime="$RUNTIMES"
+      - if: ${{ !cancelled() }}
+        uses: actions/cache/save@v4
+        with:
+          path: |
+            archdiff-report-nightly/results.json
+            archdiff-report-nightly/findings
+          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Publish the summary
         if: ${{ !cancelled() }}
         run: cat archdiff-report-nightly/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.triage.known import KnownFindings
-from archdiff.reports.results import Answer, Finding
+from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.reports.results import Answer
 from archdiff.reports.wording import CAUSES, one_line, ops_of
 
 REAL_INPUTS = "Give real inputs with --input, or other sizes with --shape."
@@ -38,7 +38,8 @@ def refused(blank: Answer, trial: Trial) -> Answer:
     )
 
 
-def failed(blank: Answer, trial: Trial, finding: Finding, known: KnownFindings) -> Answer:
+def failed(blank: Answer, trial: Trial, sighting: Sighting, triage: Triage) -> Answer:
+    finding = sighting.finding
     doing = {"convert": "is converted", "load": "loads", "run": "runs"}[trial.outcome.stage]
     what = {
         "mismatch": f"Its outputs are wrong: {trial.detail}",
@@ -47,7 +48,7 @@ def failed(blank: Answer, trial: Trial, finding: Finding, known: KnownFindings) 
     }.get(trial.verdict, f"It fails as it {doing}: {_gist(trial.detail)}")
     parts = [what, f"The cause is {finding.cause}: {CAUSES[finding.cause]}"]
     if finding.ops:
-        parts.append(f"It goes wrong in {finding.first_wrong_node or ops_of(finding)}")
+        parts.append(f"It goes wrong in {sighting.here or finding.first_wrong_node or ops_of(finding)}")
     if finding.shared and (control := trial.route.target.control) != trial.route.target:
         parts.append(f"The control on {control.name} shares the fault, so the architecture is not to blame")
     if finding.known:
@@ -60,5 +61,5 @@ def failed(blank: Answer, trial: Trial, finding: Finding, known: KnownFindings) 
         cause=finding.cause,
         advice=advice,
         finding=finding.id,
-        accepted=known.accepts(finding),
+        accepted=triage.known.accepts(finding) or (triage.only_port and not finding.is_ports),
     )

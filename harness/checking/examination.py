@@ -179,7 +179,7 @@ class Examination:
         if trial.verdict == "mismatch" and finding.cause == "architecture" and not expected.confirmed:
             self._notes["No second opinion says whether the target or the control is right."] = None
             finding = replace(finding, cause="unknown")
-        answer = answers.failed(blank, trial, finding, self._triage.known)
+        answer = answers.failed(blank, trial, replace(sighting, finding=finding), self._triage)
         if finding.shared and expected.source == STORED and not expected.model and self._evaluator_agrees(trial):
             doubt = "A plain evaluator gives the same outputs as the target, so the stored ones may be what is wrong."
             reason = f"It does not give its stored outputs: {trial.detail}. {doubt}"

@@ -81,6 +81,8 @@ HOW: dict[str, dict[str, Any]] = {
 REPORTING: dict[str, dict[str, Any]] = {
     "report-dir": {"type": Path, "metavar": "DIR", "help": "default: archdiff-report"},
     "no-known": {"action": "store_true", "help": "treat known findings as new"},
+    "baseline": {"type": Path, "metavar": "REPORT_DIR", "help": "treat that report's findings as known"},
+    "fail-on": {"type": str.lower, "choices": ("any", "port"), "help": "port: only what the control does not share"},
 }
 GENERATION: dict[str, dict[str, Any]] = {
     "family": _list("LIST", "batchnorm-first, empty-scale, zoomed-interp, reshape-pad, tensor-list, random, fusion"),

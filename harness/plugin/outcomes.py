@@ -24,10 +24,12 @@ from archdiff.reports.terminal import finding_text
 def run_test(bench: Bench, work: Work, report_dir: Path) -> None:
     with _guarded(bench):
         report = bench.do(work)
-    if new := [finding for finding in report.findings if not finding.known]:
+    if new := [finding for finding in report.findings if bench.is_news(finding)]:
         pytest.fail("\n\n".join(_described(finding, report_dir) for finding in new), pytrace=False)
     if report.findings:
-        pytest.xfail("; ".join(f"{finding.id}: {finding.reason}" for finding in report.findings))
+        pytest.xfail(
+            "; ".join(f"{finding.id}: {finding.reason or 'the control shares it'}" for finding in report.findings)
+        )
     if not any(cell.verdicts.get("pass") for cell in report.cells):
         reasons = [gap.reason for gap in report.gaps] + [f"{row.verdict}: {row.detail}" for row in report.results]
         pytest.skip(f"nothing was compared: {reasons[0] if reasons else 'no model could be written'}")
@@ -60,7 +62,7 @@ class TargetFixture:
                 _decline(str(error))
         if verdict == "unsupported":
             _decline(detail)
-        if finding and not finding.known:
+        if finding and self._bench.is_news(finding):
             raise AssertionError(_described(finding, self._report_dir))
         return verdict
 

@@ -100,7 +100,7 @@ class Campaign:
         database: ExampleDatabase | None = None,
     ) -> None:
         """The routes have been started. With a database, faults that earlier runs met are tried first."""
-        self._run, self._routes, self._budget, self._database = run, routes, budget, database
+        self._run, self.routes, self._budget, self._database = run, routes, budget, database
         self._steering = Steering(budget.seed)
         self._takers = {family: [r for r in routes if can_express(family, r.format)] for family in families or FAMILIES}
         usable = [family for family, takers in self._takers.items() if takers]
@@ -170,8 +170,8 @@ class Campaign:
     def _remembered(self) -> Iterator[tuple[GraphSubject, str]]:
         if self._database is None:
             return
-        self._takers[REMEMBERED] = list(self._routes)
-        for key in sorted({self._key(route) for route in self._routes}):
+        self._takers[REMEMBERED] = list(self.routes)
+        for key in sorted({self._key(route) for route in self.routes}):
             for number, stored in enumerate(sorted(self._database.fetch(key))):
                 self._database.delete(key, stored)  # it is saved again if it still fails
                 with contextlib.suppress(InvalidGraph):

@@ -117,7 +117,7 @@ class _Checker:
             return answers.undecided(blank, f"It cannot be judged: {trial.detail}.")
         if sighting is None:
             return answers.refused(blank, trial)
-        answer = answers.failed(blank, trial, sighting.finding, self._run.triage.known)
+        answer = answers.failed(blank, trial, sighting, self._run.triage)
         if trial.artifact.before or case.earlier or not self._wishes.fix:
             return replace(answer, advice=f"`archdiff replay` shows finding {answer.finding} again.")
         patient = Patient(self._run.executor, [route], [trial.artifact], lambda trials: trials[0].verdict == "pass")

@@ -8,18 +8,21 @@ import multiprocessing.connection
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
+from archdiff.harness.casefiles.stored import read_case
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
+from archdiff.harness.execution.routes import Route
 from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
 from archdiff.harness.progress import Display, Silent, Update
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.replay import run_case, stored_route
 from archdiff.harness.running.run import Run, recorded_run
 from archdiff.reports.codec import ReportError
 from archdiff.reports.folder import claim, clear_jobs, job_folders
@@ -54,7 +57,20 @@ def fuzz(
         campaign = _campaign(run, work)
         with display.task("Running models") as update:
             campaign.go(lambda models, spent: _tell(update, work.budget, models, spent, len(run.recorder.findings)))
+        _replay_baseline(run, work, campaign.routes)
     return run.recorder.report
+
+
+def _replay_baseline(run: Run, work: _Work, routes: Sequence[Route]) -> None:
+    """Another seed meets other faults, so only its own case can show that a fault is gone."""
+    selection, places = work.selection, {(route.runtime.name, route.target.name): route for route in routes}
+    for finding in selection.known.baseline if work.budget.first == 0 else ():
+        route, folder = places.get((finding.runtime, finding.arch)), selection.baseline.cases.get(finding.id)
+        if route and folder and finding.id not in run.recorder.findings and finding.stability == "stable":
+            case = read_case(folder)
+            stored = stored_route(case, route.target, route.runtime, selection.settings)
+            if run.start(stored, case.subject.artifact(stored.format).format, required=False):
+                run_case(run, case, stored)
 
 
 def _campaign(run: Run, work: _Work) -> Campaign:
@@ -141,7 +157,9 @@ def _job(work: _Work, tally: Any, speaks: bool, parent: int) -> None:
         return
     try:
         with recorded_run(work.selection, work.folder, Display() if speaks else Silent(), work.part) as run:
-            _campaign(run, work).go(_tally_into(tally, run))
+            campaign = _campaign(run, work)
+            campaign.go(_tally_into(tally, run))
+            _replay_baseline(run, work, campaign.routes)
     except ArchdiffError as error:
         raise SystemExit(error.exit_status) from None
     except (KeyboardInterrupt, ReportError):

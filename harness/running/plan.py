@@ -6,7 +6,7 @@ import itertools
 import uuid
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archdiff.generators.families import FAMILIES
@@ -19,6 +19,7 @@ from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import Runtime
 from archdiff.harness.models.formats import FORMATS, Format
+from archdiff.harness.running.baseline import Baseline
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.results import Gap, Part
 
@@ -99,6 +100,8 @@ class Selection:
     """Empty for all."""
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    baseline: Baseline = field(default_factory=Baseline)
+    only_port: bool = False
 
     def part(self, job: str) -> Part:
         """A new run of this selection, by which a merge knows it."""
@@ -140,6 +143,9 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
         MODES.get(given.get("optimizations") or "", ()),
         sorted({*(given.get("threads") or ())}),
     )
-    known = KnownFindings() if given.get("no_known") else KnownFindings.load(settings.known)
+    baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
+    earlier = baseline.findings
+    known = KnownFindings((), (), earlier) if given.get("no_known") else KnownFindings.load(settings.known, earlier)
     families = tuple(names("family", list(FAMILIES))[0])
-    return Selection(settings, matrix, known, families, given.get("seed") or 0, given.get("shard") or (1, 1))
+    seed, shard = given.get("seed") or 0, given.get("shard") or (1, 1)
+    return Selection(settings, matrix, known, families, seed, shard, baseline, given.get("fail_on") == "port")

@@ -75,6 +75,7 @@ class Recorder:
             self._write(result)
         for gap in part.gaps:
             self._write(gap)
+        part.summary.fail_on = self.summary.fail_on
         self._report = merge([self.report, part])
         self.summary = self._report.summary
 
@@ -93,8 +94,9 @@ class Recorder:
 
 
 class FolderRecorder(Recorder):
-    def __init__(self, folder: Path, part: Part) -> None:
+    def __init__(self, folder: Path, part: Part, only_port: bool = False) -> None:
         super().__init__()
+        self.summary.fail_on = "port" if only_port else "any"
         self.folder, self.summary.parts = folder, [part]
         self._started = self._checkpointed = time.monotonic()
         with self._disk():
@@ -112,8 +114,11 @@ class FolderRecorder(Recorder):
 
     def finish(self, known: KnownFindings) -> Report:
         report = self.report
+        seen = {id for finding in report.findings for id in (finding.id, *finding.aliases)}
         if self.summary.complete:
-            report.no_longer_seen = known.unseen(report.cells, self.findings, self.replayed)
+            report.no_longer_seen = known.unseen(report.cells, seen, self.replayed)
+        report.remembered = [each for each in known.baseline if each.id not in seen | self.replayed]
+        report.findings.sort(key=lambda finding: not finding.is_ports)
         self.summary.seconds = round(time.monotonic() - self._started, 2)
         self.summary.parts = [replace(self.summary.parts[0], compared=any(map(compared, report.cells)))]
         with self._disk(), contextlib.closing(self._journal):

@@ -38,9 +38,9 @@ class Run:
     recorder: Recorder = field(default_factory=Recorder)
 
     @classmethod
-    def open(cls, settings: Settings, display: Display, known: KnownFindings) -> Run:
+    def open(cls, settings: Settings, display: Display, known: KnownFindings, only_port: bool = False) -> Run:
         executor = Executor(Guests(settings, display))
-        return cls(executor, Triage(executor, known))
+        return cls(executor, Triage(executor, known, only_port))
 
     @property
     def guests(self) -> Guests:
@@ -108,8 +108,8 @@ class Run:
 @contextmanager
 def recorded_run(selection: Selection, folder: Path, display: Display, part: Part) -> Iterator[Run]:
     """However the block ends, the guests end and the results so far are written. An interruption ends it quietly."""
-    recorder = FolderRecorder(folder, part)
-    run = replace(Run.open(selection.settings, display, selection.known), recorder=recorder)
+    recorder = FolderRecorder(folder, part, selection.only_port)
+    run = replace(Run.open(selection.settings, display, selection.known, selection.only_port), recorder=recorder)
     try:
         yield run
     except KeyboardInterrupt:

@@ -51,7 +51,10 @@ class Plan:
         self._families = selection.families or FAMILIES
         routes, self._gaps = selection.matrix.plan()
         self.routes = [(route.label, route) for route in routes]
-        checks = (each for folder in _cases(selection, project, named) for each in regressions(folder, selection))
+        earlier = filter(None, (selection.baseline.cases.get(each.id) for each in selection.known.baseline))
+        checks = (
+            each for folder in (*_cases(selection, project, named), *earlier) for each in regressions(folder, selection)
+        )
         self.cases = [(f"{check.name}-{check.route.label}", check) for check in checks]
 
     @property
@@ -81,11 +84,14 @@ class Bench:
     """One process's guests, and what the current test has done with them."""
 
     def __init__(self, selection: Selection, display: Display, examples: int | None) -> None:
-        self.run = Run.open(selection.settings, display, selection.known)
+        self.run = Run.open(selection.settings, display, selection.known, selection.only_port)
         self._budget = Budget(selection.seed, examples or DEFAULT_EXAMPLES)
         self._required = not selection.matrix.all_runtimes
         self._models: set[str] = set()
         self.stopped: ArchdiffError | None = None
+
+    def is_news(self, finding: Finding) -> bool:
+        return not finding.known and (finding.is_ports or not self.run.triage.only_port)
 
     def start(self, route: Route) -> bool:
         return self.run.start(route, route.format.written, self._required)
@@ -131,7 +137,8 @@ class Tally:
     """The controller's report."""
 
     def __init__(self, selection: Selection, folder: Path) -> None:
-        self.recorder, self._known = FolderRecorder(folder, selection.part("pytest")), selection.known
+        self.recorder = FolderRecorder(folder, selection.part("pytest"), selection.only_port)
+        self._known = selection.known
         self.recorder.summary.seeds = [selection.seed]
         self._models: set[str] = set()
         self.stop_status = 0

@@ -18,6 +18,7 @@ from archdiff.harness.guest.values import is_narrow
 from archdiff.harness.models.kinds import kind_of
 
 MAX_ELEMENTS = 1 << 16
+MISREAD = " tensors, which it reads in the machine's byte order"
 
 
 def plain_model(encoding: Encoding) -> Model:
@@ -27,10 +28,10 @@ def plain_model(encoding: Encoding) -> Model:
     return Model.of(Graph((image,), (weights,), (Node("Conv", ("x", "w"), ("y",), {"kernel_shape": (1, 1)}),), ("y",)))
 
 
-def swapped_versions(trial: Trial) -> Iterator[tuple[str, Artifact, str]]:
+def swapped_versions(trial: Trial, only: str = "") -> Iterator[tuple[str, Artifact, str]]:
     """The trial's file with each of its encodings swapped, if the runtime got that file as it is."""
     if trial.artifact.format == trial.route.format.read_as and not trial.route.producer:
-        yield from with_swapped_tensors(trial.artifact)
+        yield from (each for each in with_swapped_tensors(trial.artifact) if only in ("", each[0]))
 
 
 def with_swapped_tensors(artifact: Artifact) -> Iterator[tuple[str, Artifact, str]]:

@@ -32,7 +32,7 @@ def described(reruns: Reruns, signed: Finding, subject: Subject, trial: Trial, e
         message=trial.detail,
         signal=trial.outcome.signal,
         stderr=trial.outcome.stderr[-4000:],
-        stack=native_stack(reruns, trial),
+        stack=signed.stack or native_stack(reruns, trial),
         evidence=list(evidence),
         model=subject.sketch(),
         differences=differences(trial),

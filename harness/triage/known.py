@@ -1,10 +1,10 @@
-"""Known findings: verified faults, each bound to its id and to the runtime versions that have it."""
+"""Known findings: verified faults, each bound to its signature, its ids and the runtime versions that have it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,11 +12,12 @@ import tomli_w
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from archdiff.harness.config import architectures
-from archdiff.harness.config.userfiles import read_text, read_typed
+from archdiff.harness.config.userfiles import choose, read_text, read_typed
 from archdiff.harness.errors import UsageError
+from archdiff.harness.triage.signature import ANY, covers, required
 from archdiff.reports.codec import write_atomically
-from archdiff.reports.results import Cell, Finding, Unseen
-from archdiff.reports.wording import title
+from archdiff.reports.results import Cell, Finding, Signature, Unseen
+from archdiff.reports.wording import CAUSES, title
 
 VERSION = 1
 
@@ -24,22 +25,47 @@ VERSION = 1
 @dataclass
 class Entry:
     id: str = ""
+    ids: tuple[str, ...] = ()
+    """Further ids that the same fault has had."""
     title: str = ""
     runtime: str = ""
     versions: str = ""
     reason: str = ""
     archs: tuple[str, ...] = ()
-    """Where it was seen, and so should be seen again. The id says where it applies."""
+    """Where it was seen, and so should be seen again."""
+    case: str = ""
+    symptoms: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    traits: tuple[str, ...] = ()
+    frames: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    only_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key in ("id", "runtime", "versions", "reason"):
             if not getattr(self, key).strip():
                 raise UsageError(f"{key} is missing. `archdiff accept` writes a complete entry.")
-        self.id, self.runtime = self.id.strip().lower(), self.runtime.strip().lower()
-        if not re.fullmatch("[0-9a-f]{8}", self.id):
-            raise UsageError(f"{self.id!r} is no finding's id. Copy its 8 hex digits from a report.")
-        self.archs = tuple(arch.name if (arch := architectures.find(name)) else name.lower() for name in self.archs)
+        self.runtime = self.runtime.strip().lower()
+        self.id, *others = (each.strip().lower() for each in (self.id, *self.ids))
+        self.ids = tuple(others)
+        for id in (each for each in (self.id, *self.ids) if not re.fullmatch("[0-9a-f]{8}", each)):
+            raise UsageError(f"{id!r} is no finding's id. Copy its 8 hex digits from a report.")
+        self.archs, self.only_on = _arch_names(self.archs), _arch_names(self.only_on)
+        self.causes = tuple(choose("cause", each, CAUSES) for each in self.causes)
         self._specifier = _specifier(self.versions.strip())
+        self.signature = self._signature()
+
+    def _signature(self) -> Signature | None:
+        signature = Signature(**{key.name: getattr(self, key.name) for key in fields(Signature)})
+        if signature == Signature():
+            return None
+        if not self.symptoms:
+            raise UsageError('symptoms is missing. Give what the fault shows, such as symptoms = ["values"].')
+        has_message = any(" " in symptom for symptom in self.symptoms)
+        if not (required(self.ops) or required(self.traits) or self.frames or self.passes or has_message):
+            raise UsageError("This signature would match every such fault. Name an op, a trait, a frame or a pass.")
+        return replace(signature, ops=self.ops or (ANY,))
 
     def covers(self, runtime: str, version: str) -> bool:
         number = release(version)
@@ -50,6 +76,10 @@ class Entry:
 class _File:
     version: int = VERSION
     finding: tuple[Entry, ...] = ()
+
+
+def _arch_names(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(arch.name if (arch := architectures.find(name)) else name.lower() for name in names)
 
 
 def _specifier(versions: str) -> SpecifierSet:
@@ -65,36 +95,56 @@ def release(version: str) -> str:
 
 
 class KnownFindings:
-    def __init__(self, own: Sequence[Entry] = (), shipped: Sequence[Entry] = ()) -> None:
-        self._own, self._entries = own, [*own, *shipped]
+    def __init__(
+        self, own: Sequence[Entry] = (), shipped: Sequence[Entry] = (), baseline: Sequence[Finding] = ()
+    ) -> None:
+        self._own, self._shipped = own, shipped
+        others = KnownFindings(own, shipped) if baseline else self
+        self.baseline = [each for each in baseline if not others.entry_for(each)]
+        """Its findings that no entry covers."""
+        self._earlier = [_entry_from(each) for each in self.baseline]
 
     @classmethod
-    def load(cls, own_file: Path) -> KnownFindings:
+    def load(cls, own_file: Path, baseline: Sequence[Finding] = ()) -> KnownFindings:
         shipped = read_entries(Path(str(files("archdiff.cases") / "known.toml")))
-        return cls(read_entries(own_file) if own_file.exists() else (), shipped)
+        return cls(read_entries(own_file) if own_file.exists() else (), shipped, baseline)
 
     def marked(self, finding: Finding) -> Finding:
         entry = self.entry_for(finding)
         return replace(finding, known=bool(entry), reason=entry.reason if entry else "")
 
     def accepts(self, finding: Finding) -> bool:
-        """Whether the user's own file has it. The shipped entries only explain."""
-        return self.entry_for(finding) in self._own
+        """Whether the user's own file or baseline has it. The shipped entries only explain."""
+        return bool(_first_for(finding, [*self._own, *self._earlier]))
 
     def entry_for(self, finding: Finding) -> Entry | None:
-        matches = (e for e in self._entries if e.id == finding.id and e.covers(finding.runtime, finding.version))
-        return next(matches, None)
+        found = (_first_for(finding, entries) for entries in (self._own, self._shipped, self._earlier))
+        return next(filter(None, found), None)
 
     def unseen(self, cells: Iterable[Cell], seen: Collection[str], replayed: Collection[str]) -> list[Unseen]:
-        """A short run meets few of the shipped faults, so those count only if their stored case has passed."""
+        """A run meets few of the shipped faults or of the baseline's, so those count only if their case has passed."""
         ran = {(cell.runtime, cell.version, cell.arch) for cell in cells}
         return [
             Unseen(entry.id, entry.runtime, entry.reason)
-            for entry in self._entries
-            if entry.id not in seen
+            for entry in (*self._own, *self._shipped, *self._earlier)
+            if not {entry.id, *entry.ids} & {*seen}
             and (entry.id in replayed or entry in self._own)
             and any(entry.covers(name, version) and arch in (entry.archs or [arch]) for name, version, arch in ran)
         ]
+
+
+def _first_for(finding: Finding, entries: Sequence[Entry]) -> Entry | None:
+    """An id is surer than a signature."""
+    applying = [entry for entry in entries if entry.covers(finding.runtime, finding.version)]
+    by_id = (entry for entry in applying if {entry.id, *entry.ids} & {finding.id, *finding.aliases})
+    by_signature = (entry for entry in applying if entry.signature and covers(entry.signature, finding))
+    return next(by_id, None) or next(by_signature, None)
+
+
+def _entry_from(finding: Finding) -> Entry:
+    entry = Entry("0" * 8, (), "", finding.runtime, "*", f"It is in the baseline: {title(finding)}")
+    entry.id, entry.ids, entry.signature = finding.id, tuple(finding.aliases), finding.signature
+    return entry
 
 
 def read_entries(path: Path) -> Sequence[Entry]:
@@ -110,15 +160,18 @@ def accept(finding: Finding, reason: str, path: Path) -> bool:
         if KnownFindings(read_entries(path)).entry_for(finding):
             return False
         text = read_text(path).rstrip("\n") + "\n"
-    entry = {
+    entry: dict[str, object] = {
         "id": finding.id,
+        **({"ids": finding.aliases} if finding.aliases else {}),
         "title": title(finding),
         "runtime": finding.runtime,
         "versions": ".".join(release(finding.version).split(".")[:2]) or "*",
         "reason": reason.strip(),
     }
     if finding.cause in ("byte-order", "architecture", "cpu-model", "unknown"):
-        entry["archs"] = finding.archs or [finding.arch]  # type: ignore[assignment]
+        entry["archs"] = finding.archs or [finding.arch]
+    if finding.signature:
+        entry |= {key: words for key, words in vars(finding.signature).items() if words}
     heading = re.search(r"^\s*\[\[\s*finding\s*\]\]", text, re.I | re.M)
     write_atomically(path, f"{text}\n{heading[0].strip() if heading else '[[finding]]'}\n{tomli_w.dumps(entry)}")
     return True

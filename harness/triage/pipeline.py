@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.models.subject import Subject
-from archdiff.harness.triage import confirm, explain, sign
+from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import (
@@ -21,11 +22,15 @@ from archdiff.harness.triage.reduce import (
     shrink_with_hypothesis,
 )
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.reports.results import Finding
+from archdiff.harness.triage.signature import covers, needed_ops, signature_of
+from archdiff.reports.results import Finding, Signature, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
 POLISHED = 16
 """Hypothesis shrinks the models of this many new findings. The cuts have done most of the work by then."""
+FURTHER_FAULTS = 2
+"""How many more faults are looked for behind a known one."""
+NOT_REDUCED = "a failure that the control shares, which --fail-on port does not reduce"
 TRIES_A_SECOND, EFFORT_A_SECOND = 3, 100
 """The setting shrink_seconds counts in these, so that a slow machine gets the same result as a fast one."""
 
@@ -39,6 +44,8 @@ class Sighting:
     trial: Trial
     earlier: Sequence[Request] = ()
     """What the same worker must run first."""
+    here: str = ""
+    """Where the model at hand goes wrong, if the finding was first met in another."""
 
 
 @dataclass(frozen=True)
@@ -50,27 +57,68 @@ class _Lead:
     diagnosis: Diagnosis
 
 
+def _first_wrong_node(lead: _Lead) -> str:
+    comparison, small = lead.trial.comparison, lead.small.subject
+    return small.maker_of(comparison.output if comparison else 0) if comparison or small.size == 1 else ""
+
+
 class Triage:
-    def __init__(self, executor: Executor, known: KnownFindings) -> None:
-        self.reruns, self.known = Reruns(executor), known
+    def __init__(self, executor: Executor, known: KnownFindings, only_port: bool = False) -> None:
+        self.reruns, self.known, self.only_port = Reruns(executor), known, only_port
         self._placer, self._seconds = Placer(self.reruns), executor.settings.shrink_seconds
         self._studied: dict[tuple[str, str], Sighting] = {}
         """By id and version, since a case must show the version that it names."""
+        self._faults: list[tuple[Signature, Sighting]] = []
         self._polished = 0
 
-    def examine(self, subject: Subject, trial: Trial) -> tuple[Trial, Sighting | None]:
+    def examine(self, subject: Subject, trial: Trial, depth: int = 0) -> tuple[Trial, Sighting | None]:
         """The trial that counts, which may be a rerun, and the fault that it shows if any."""
         if trial.verdict == "unsupported":
             trial = confirm.review_refusal(self.reruns, subject, trial)
         if not trial.failed:
             return trial, None
         history = self.reruns.session(trial).history_before(trial.request)
+        if sighting := self._recognized(subject, trial) or self._left_unreduced(subject, trial):
+            return trial, sighting
         again = self.reruns.again(trial)
         if confirm.was_the_machine(trial, again):
             return again, None
         steady = self._steady(subject, trial) if again.fails_like(trial) else None
         sighting = steady or self._unsteady(subject, trial, history, again)
-        return trial, replace(sighting, finding=self.known.marked(sighting.finding))
+        if sighting.finding.known and (signature := self._signature_for(sighting)) and depth < FURTHER_FAULTS:
+            left = recognize.what_is_left(self.reruns, signature, subject, trial)
+            if left and (second := self.examine(*left, depth + 1)[1]) and not second.finding.known:
+                return trial, second
+        return trial, sighting
+
+    def _faults_of(self, trial: Trial) -> list[tuple[Signature, Sighting]]:
+        place = trial.route.runtime.name, self.reruns.executor.version(trial.route)
+        return [fault for fault in self._faults if (fault[1].finding.runtime, fault[1].finding.version) == place]
+
+    def _signature_for(self, sighting: Sighting) -> Signature | None:
+        return next((signature for signature, each in self._faults if each.trial is sighting.trial), None)
+
+    def _recognized(self, subject: Subject, trial: Trial) -> Sighting | None:
+        """A user's own model is always cut down, since they want to know where it goes wrong."""
+        for signature, sighting in self._faults_of(trial) if subject.draw and isinstance(subject, GraphSubject) else ():
+            if recognize.explains(self.reruns, signature, cast(GraphSubject, subject), trial):
+                return sighting
+        return None
+
+    def _left_unreduced(self, subject: Subject, trial: Trial) -> Sighting | None:
+        if not (self.only_port and subject.draw):
+            return None
+        control = trial.route.on_control
+        other = trial if control == trial.route else self.reruns.attempt(control, subject)
+        if not (other and other.ends_like(trial)):
+            return None
+        evidence = [f"The control on {control.target.name} fails in the same way."]
+        lead = _Lead(Reduced(subject), trial, Diagnosis(evidence=evidence, shared=True, mechanism=NOT_REDUCED))
+        signed = self._signed(lead)
+        if (signed.id, signed.version) not in self._studied:
+            finding = explain.described(self.reruns, signed, subject, trial, evidence)
+            self._studied[signed.id, signed.version] = Sighting(finding, subject, trial)
+        return self._studied[signed.id, signed.version]
 
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
@@ -83,8 +131,31 @@ class Triage:
             shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
             if not shown_elsewhere and not self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial):
                 return None
-            self._studied[finding.id, finding.version] = self._study(subject, lead, finding)
-        return self._studied[finding.id, finding.version]
+            self._file(lead, finding, lambda signed: self._study(subject, lead, signed))
+        sighting = self._studied[finding.id, finding.version]
+        is_own = sighting.subject.name == subject.name or lead.small.unfinished
+        return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
+
+    def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
+        """Files a new id under the fault whose signature covers it, or else as a fault of its own."""
+        key, mechanism = (finding.id, finding.version), lead.diagnosis.mechanism
+        ops = [] if mechanism else needed_ops(self.reruns, lead.small.subject, lead.trial, finding.traits)
+        finding = replace(finding, graph_ops=ops, stack=explain.native_stack(self.reruns, lead.trial))
+        finding = replace(finding, signature=signature_of(finding, bool(mechanism)))
+        entry = self.known.entry_for(finding)
+        for signature, other in self._faults_of(lead.trial):
+            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
+                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
+                self._studied[key] = other
+                return other
+        sighting = study(finding)
+        finding = self.known.marked(sighting.finding)
+        if entry and entry.id != finding.id:
+            finding = replace(finding, id=entry.id, aliases=[finding.id])
+        self._studied[key] = sighting = replace(sighting, finding=finding)
+        if widest := (entry.signature if entry else None) or finding.signature:
+            self._faults.append((widest, sighting))
+        return sighting
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)
@@ -159,9 +230,8 @@ class Triage:
                 finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
         if small.unfinished:
             finding.evidence.append(small.unfinished)
-        elif trial.comparison or small.subject.size == 1:
-            output = trial.comparison.output if trial.comparison else 0
-            finding = replace(finding, first_wrong_node=small.subject.maker_of(output))
+        else:
+            finding = replace(finding, first_wrong_node=_first_wrong_node(lead))
         return Sighting(finding, small.subject, trial)
 
     def _hypothesis_tries(self, trial: Trial) -> int:
@@ -176,10 +246,7 @@ class Triage:
         self.reruns.forget()
         # What a runtime makes of garbage varies from run to run, though its cause does not.
         if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
-            signed = self._signed(_Lead(Reduced(subject), trial, explained))
-            return self._studied.get((signed.id, signed.version)) or Sighting(
-                explain.described(self.reruns, signed, subject, trial, explained.evidence), subject, trial
-            )
+            return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
         lead = self._unsteady_lead(subject, trial, found)
         if not found.earlier:
@@ -188,12 +255,17 @@ class Triage:
             if confirm.needs_threads(self.reruns, lead.trial):
                 diagnosis.cause, diagnosis.mechanism = "threads", ""
                 diagnosis.evidence.append(f"On one thread it was right in all of {confirm.RETRIES} fresh workers.")
-        signed = self._signed(lead)
-        if (signed.id, signed.version) not in self._studied:
+        return self._filed_as_it_is(
+            lead, "depends-on-earlier-models" if found.earlier else "intermittent", found.earlier
+        )
+
+    def _filed_as_it_is(self, lead: _Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:
+        def study(signed: Finding) -> Sighting:
             finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)
-            finding = replace(finding, stability="depends-on-earlier-models" if found.earlier else "intermittent")
-            self._studied[signed.id, signed.version] = Sighting(finding, lead.small.subject, lead.trial, found.earlier)
-        return self._studied[signed.id, signed.version]
+            return Sighting(replace(finding, stability=stability), lead.small.subject, lead.trial, earlier)
+
+        signed = self._signed(lead)
+        return self._studied.get((signed.id, signed.version)) or self._file(lead, signed, study)
 
     def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
         whole, retries = Reduced(subject), confirm.RETRIES

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
 from archdiff.generators.graph import Encoding
-from archdiff.harness.config.targets import Target
+from archdiff.harness import runtimes
+from archdiff.harness.config.targets import Target, native
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
@@ -155,7 +156,7 @@ class Placer:
         if found.cause == "byte-order":
             return True
         if not other.passed:
-            found.control_differs, found.shared = True, other.failed
+            found.control_differs, found.shared = True, other.verdict == trial.verdict
             return False
         if versions[0] != versions[1]:
             found.evidence.append(
@@ -184,7 +185,7 @@ class Placer:
                 continue
             found.cause = "byte-order"
             if encoding not in get_args(Encoding) or self._always_swaps(trial.route, cast(Encoding, encoding)):
-                found.mechanism = f"{encoding} tensors, which it reads in the machine's byte order"
+                found.mechanism = encoding + byteswap.MISREAD
             return
 
     def _always_swaps(self, route: Route, encoding: Encoding) -> bool:
@@ -206,7 +207,7 @@ class Placer:
     def _blames_converter(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         """Whether the runtime gets the same graph right from a format that it reads without a converter."""
         route = found.bench or trial.route
-        if not route.steps(trial.artifact.format):
+        if not route.steps(trial.artifact.format) or self._is_right_at_home(subject, route, found):
             return False
         for format in FORMATS.values():
             direct = replace(route, format=format, producer=None)
@@ -216,6 +217,15 @@ class Placer:
                 if other.verdict != "unsupported":
                     return other.passed
         return False
+
+    def _is_right_at_home(self, subject: Subject, route: Route, found: Diagnosis) -> bool:
+        """Whether the format's own runtime gets the converted file right."""
+        readers = (
+            each for each in runtimes.all_runtimes() if each.first_choice and route.format.read_as in each.formats
+        )
+        home = replace(Route(next(readers, route.runtime), native(), route.format), producer=route.producer)
+        is_other = home.runtime is not route.runtime and not (route.format.is_direct or route.preparation())
+        return is_other and self._passes(home, subject, f"The converted file on {home.runtime.name}", found)
 
     def _other_cpu_passes(self, subject: Subject, route: Route, found: Diagnosis) -> bool:
         return any(

@@ -65,8 +65,11 @@ class Faulty(OnnxRuntime):
 
     def faults(self, job):
         planted = (each.split(":") for each in os.environ.get("FAULTS", "").split(",") if each)
-        # An op's name is field 4 of a node, after its length.
-        return [*job.inputs, *(act for op, act in planted if bytes([0x22, len(op)]) + op.encode() in job.data)]
+        # An op's name is field 4 of a node and an attribute's is field 1, each after its length.
+        marks = (
+            (bytes([0x22 if name[0].isupper() else 0x0A, len(name)]) + name.encode(), act) for name, act in planted
+        )
+        return [*job.inputs, *(act for mark, act in marks if mark in job.data)]
 
     def load(self, job):
         if "segfault_at_load" in self.faults(job):

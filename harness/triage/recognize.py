@@ -1,0 +1,82 @@
+"""Tells a fault again on the model that failed, by taking away what the fault needs. What still fails is another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from archdiff.generators import simplify
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.subject import GraphSubject, Subject, checked
+from archdiff.harness.triage import byteswap
+from archdiff.harness.triage.reruns import Reruns
+from archdiff.harness.triage.signature import ANY, allows, fits, required, symptom_of
+from archdiff.reports.results import Signature
+
+Attempt = tuple[Subject, Trial]
+
+
+def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
+    """True only if the model is right without that fault. False costs a full reduction, and nothing else."""
+    ops = {node.op for node in subject.graph.nodes}
+    has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
+    if signature.frames or not (has_ops and allows(signature, symptom_of(trial), trial.route.target.arch.name)):
+        return False
+    if _encoding_of(signature):
+        return (swapped := _swapped(reruns, signature, trial)) is not None and swapped.passed
+    traits = required(signature.traits)
+    if ANY not in signature.traits:
+        return False  # only reduction shows that a model needs nothing more
+    plainer = [next(_without_trait(subject, trait), None) for trait in traits]
+    if None in plainer or not all(_passes(reruns, trial, each) for each in plainer):
+        return False
+    if signature.passes:
+        disabled = tuple(name for name in trial.route.runtime.passes if any(fits(p, name) for p in signature.passes))
+        return reruns.run(replace(trial.route, disabled_passes=disabled), trial.artifact).passed
+    others = _others(subject, signature)
+    return bool(traits or " " in trial.symptom) and (
+        len(others) in (0, subject.size) or _passes(reruns, trial, subject.cut(others))
+    )
+
+
+def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: Trial) -> Attempt | None:
+    """A version of the model that fails although it lacks what the signature needs."""
+    if _encoding_of(signature):
+        swapped = _swapped(reruns, signature, trial)
+        other = swapped and swapped.failed and reruns.attempt(trial.route.on_control, subject)
+        return (subject, other) if other and other.failed else None
+    if not isinstance(subject, GraphSubject):
+        return None
+    versions = [next(_without_trait(subject, trait), None) for trait in required(signature.traits)[:1]]
+    if 0 < len(others := _others(subject, signature)) < subject.size:
+        versions.append(subject.cut(others))
+    for version in filter(None, versions):
+        if (other := reruns.attempt(trial.route, version)) and other.failed:
+            return version, other
+    return None
+
+
+def _encoding_of(signature: Signature) -> str:
+    """The encoding that the runtime misreads, if that is the fault."""
+    trait = next((each for each in signature.traits if each.endswith(byteswap.MISREAD)), "")
+    return trait.removesuffix(byteswap.MISREAD)
+
+
+def _swapped(reruns: Reruns, signature: Signature, trial: Trial) -> Trial | None:
+    versions = byteswap.swapped_versions(trial, _encoding_of(signature))
+    return next((reruns.run(trial.route, artifact) for _, artifact, _ in versions), None)
+
+
+def _others(subject: GraphSubject, signature: Signature) -> list[int]:
+    needed = required(signature.ops)
+    return [index for index, node in enumerate(subject.graph.nodes) if not any(fits(each, node.op) for each in needed)]
+
+
+def _without_trait(subject: GraphSubject, pattern: str) -> Iterator[Subject]:
+    edits = (edit for edit in simplify.edits(subject.model) if edit.trait and fits(pattern, edit.trait))
+    return filter(None, (checked(subject.name, edit.graph) for edit in edits))
+
+
+def _passes(reruns: Reruns, trial: Trial, subject: Subject | None) -> bool:
+    other = subject and reruns.attempt(trial.route, subject)
+    return bool(other and other.passed)

@@ -1,0 +1,121 @@
+"""A finding's signature, and whether a signature covers a finding."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+
+from archdiff.generators.graph import Graph, Input, Node
+from archdiff.generators.simplify import real_value
+from archdiff.harness.execution.symptoms import failed_check
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.subject import GraphSubject, Subject, checked
+from archdiff.harness.triage.reruns import Reruns
+from archdiff.reports.results import Finding, Signature
+
+ANY = "*"
+STAND_IN = "Abs"
+"""Reduction puts it where a fault needs some node, but no particular one."""
+TOP_FRAMES = 3
+OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
+
+
+def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
+    """As wide as the reruns have shown."""
+    needed, traits = finding.graph_ops or [ANY], [*finding.traits, ANY] if finding.traits else []
+    symptoms = [symptom_of(finding)]
+    if finding.verdict == "error":
+        # A message already tells faults apart, whatever came before or after the op that met it.
+        traits = [ANY]
+        if check := failed_check(finding.symptom):
+            is_general = finding.stage == "load" or finding.traits or finding.optimizer_pass
+            symptoms, needed = [check], [ANY] if is_general else list(dict.fromkeys([needed[0], ANY]))
+            traits = [*finding.traits, ANY] if finding.stage != "load" else traits
+    elif finding.traits and finding.symptom in ("values", "shape"):
+        symptoms = ["values", "shape"]  # which of the two it is depends on the sizes
+    if has_mechanism:
+        # What a runtime makes of misread data varies, but an unsteady failure has only its symptom to go by.
+        symptoms, needed, traits = [ANY] if finding.cause == "byte-order" else symptoms, [ANY], list(finding.traits)
+    return Signature(
+        symptoms=tuple(symptoms),
+        ops=tuple(needed),
+        traits=tuple(traits),
+        frames=() if has_mechanism else tuple(_top_frames(finding.stack)),
+        causes=(finding.cause,),
+        passes=tuple(filter(None, [finding.optimizer_pass])),
+        only_on=(arch_of(finding),) if finding.cause in OF_ONE_ARCHITECTURE or finding.is_ports else (),
+    )
+
+
+def symptom_of(finding: Finding | Trial) -> str:
+    return "timeout" if finding.verdict == "timeout" else finding.symptom or finding.verdict
+
+
+def arch_of(finding: Finding) -> str:
+    return finding.arch.partition(":")[0]
+
+
+def _top_frames(stack: Sequence[str]) -> Iterator[str]:
+    own = [frame for frame in stack if not re.search(r" in lib(c|stdc\+\+|gcc_s)\.so", frame)]
+    names = (re.split(r"[(+]| in ", frame)[0] for frame in own[:TOP_FRAMES])
+    return (name for name in names if name != "?")
+
+
+def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[str]) -> list[str]:
+    """The small model's op types, with ANY for a node that could be any."""
+    if not isinstance(small, GraphSubject):
+        return list(dict.fromkeys(trial.artifact.ops)) or [small.name]
+    ops = [node.op for node in small.graph.nodes]
+    if STAND_IN in ops and len({*ops}) > 1:
+        return [*dict.fromkeys(op for op in ops if op != STAND_IN), ANY]
+    if len(ops) > 1 or not traits:
+        return list(dict.fromkeys(ops))
+    if ops == ["Add"] and all(trait.endswith(" constant") for trait in traits):
+        return [ANY]
+    if not any(inputs := small.graph.nodes[0].inputs[:1]):
+        return ops
+    data = real_value(small.model, inputs[0])
+    for op in sorted({STAND_IN, "Neg"} - {*ops}):
+        graph = Graph((Input("x", data),), (), (Node(op, ("x",), ("y",)),), ("y",), small.graph.opset)
+        other = (plain := checked(small.name, graph)) and reruns.attempt(trial.route, plain)
+        if not (other and other.fails_like(trial)):
+            return ops
+    return [ANY]
+
+
+def covers(signature: Signature, finding: Finding) -> bool:
+    return (
+        allows(signature, symptom_of(finding), arch_of(finding))
+        and (not signature.causes or finding.cause in signature.causes)
+        and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
+        and _are_all(signature.ops, finding.graph_ops or finding.ops)
+        and _are_all(signature.traits, finding.traits)
+        and all(any(frame in line for line in finding.stack) for frame in signature.frames)
+    )
+
+
+def allows(signature: Signature, symptom: str, arch: str) -> bool:
+    """A symptom of several words may be any part of the message."""
+    is_there = not signature.only_on or arch in signature.only_on
+    return is_there and any(fits(f"*{each}*" if " " in each else each, symptom, "") for each in signature.symptoms)
+
+
+def required(patterns: Sequence[str]) -> list[str]:
+    return [each for each in patterns if each != ANY and not each.endswith("?")]
+
+
+def _are_all(patterns: Sequence[str], names: Collection[str]) -> bool:
+    """Whether each required pattern has its name, and each name its pattern."""
+    has_all = all(any(fits(pattern, name) for name in names) for pattern in required(patterns))
+    return has_all and all(any(fits(pattern.removesuffix("?"), name) for pattern in patterns) for name in names)
+
+
+def fits(pattern: str, name: str, separator: str = "|") -> bool:
+    return bool(_compiled(pattern, separator).fullmatch(name))
+
+
+@cache
+def _compiled(pattern: str, separator: str) -> re.Pattern[str]:
+    choices = pattern.split(separator) if separator else [pattern]
+    return re.compile("|".join(".*".join(map(re.escape, each.strip().split("*"))) for each in choices), re.I | re.S)

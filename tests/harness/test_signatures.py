@@ -1,0 +1,148 @@
+"""One finding for one fault, and no second fault hidden behind it. The faults are planted in the native onnxruntime."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from toolkit import REPO, archdiff
+
+from archdiff.generators.graph import Graph, Input, Node
+from archdiff.generators.model import Model
+from archdiff.harness.config.targets import native
+from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.triage.known import Entry, KnownFindings, accept, read_entries
+from archdiff.harness.triage.pipeline import Triage
+from archdiff.harness.triage.signature import covers
+from archdiff.reports.results import Finding, Signature
+
+ONNX = FORMATS["onnx"]
+DILATED, CEILED = {"dilations": (2,)}, {"ceil_mode": 1}
+
+
+def pool(op="MaxPool", after=("Neg",), length=9, **attrs):
+    nodes = [Node(op, ("x",), ("t0",), {"kernel_shape": (2,), **attrs})]
+    nodes += [Node(each, (f"t{index}",), (f"t{index + 1}",)) for index, each in enumerate(after)]
+    data = np.linspace(-1, 1, length, dtype=np.float32).reshape(1, 1, length)
+    model = Model.of(Graph((Input("x", data),), (), tuple(nodes), nodes[-1].outputs, 19))
+    return GraphSubject(f"{op}-{length}", model, draw=NoShrinking())
+
+
+class NoShrinking:
+    """Marks a model as generated."""
+
+    def shrink(self, fails, tries):
+        return None
+
+
+@pytest.fixture
+def planted(monkeypatch, faulty, open_run):
+    def plant(faults, *entries):
+        monkeypatch.setenv("FAULTS", faults)
+        executor, route = open_run().executor, Route(faulty, native(), ONNX)
+        triage = Triage(executor, KnownFindings(entries))
+
+        def examine(subject):
+            return triage.examine(subject, executor.run(route, subject.artifact(ONNX)))[1].finding
+
+        examine.triage = triage
+        return examine
+
+    return plant
+
+
+@pytest.fixture
+def accepted(planted, tmp_path):
+    accept(planted("dilations:wrong")(pool(**DILATED)), "It is planted.", tmp_path / "known.toml")
+    (entry,) = read_entries(tmp_path / "known.toml")
+    assert (entry.ops, entry.traits) == (("MaxPool",), ("dilations", "*"))
+    return entry
+
+
+def test_a_repeat_is_recognized_without_reduction(planted, accepted, monkeypatch):
+    examine = planted("dilations:wrong", accepted)
+    first = examine(pool(**DILATED))
+    monkeypatch.setattr("archdiff.harness.triage.pipeline.reduce", None)
+    again = examine(pool(after=("Tanh", "Neg"), length=12, **DILATED, **CEILED))
+    assert first.known and again.id == first.id == accepted.id
+
+
+@pytest.mark.parametrize("second", ["ceil_mode", "Tanh"])
+@pytest.mark.parametrize("beside", [{}, DILATED])
+def test_a_new_fault_is_reported_beside_a_known_one(planted, accepted, second, beside):
+    examine = planted(f"dilations:wrong,{second}:wrong", accepted)
+    assert examine(pool(**DILATED)).known
+    finding = examine(pool(after=("Tanh",), **beside, **CEILED))
+    assert not finding.known and second in (*finding.traits, *finding.ops)
+
+
+def test_a_widened_signature_joins_the_ops(planted, accepted):
+    assert not planted("dilations:wrong", accepted)(pool("AveragePool", **DILATED)).known
+    examine = planted("dilations:wrong", replace(accepted, ops=("MaxPool|AveragePool",)))
+    finding = examine(pool("AveragePool", **DILATED))
+    assert (finding.known, finding.id, len(finding.aliases)) == (True, accepted.id, 1)
+    assert examine(pool(**DILATED)).id == accepted.id
+
+
+@pytest.mark.parametrize(
+    ("change", "is_covered"),
+    [
+        ({}, True),
+        ({"ops": ("reduce*", "Cast?")}, True),
+        ({"ops": ("*",)}, True),
+        ({"ops": ("ReduceMax", "Cast")}, False),
+        ({"traits": ()}, False),
+        ({"traits": ("int64|float16",)}, True),
+        ({"symptoms": ("N axes",)}, True),
+        ({"symptoms": ("axes",)}, False),
+        ({"frames": ("Reduce",)}, False),
+        ({"causes": ("optimizer",)}, False),
+        ({"only_on": ("s390x",)}, False),
+    ],
+)
+def test_the_words_of_a_signature(change, is_covered):
+    facts = {"symptom": "it has N axes []", "traits": ["int64"], "graph_ops": ["ReduceMax"]}
+    finding = Finding("a", "error", "runtime", ["Max"], arch="x86_64", runtime="opencv", **facts)
+    signature = Signature(symptoms=("N axes []",), ops=("ReduceMax",), traits=("int64",))
+    assert covers(replace(signature, **change), finding) == is_covered
+
+
+def test_a_signature_that_matches_everything_is_refused():
+    with pytest.raises(UsageError, match="Name an op"):
+        Entry("00c0ffee", runtime="opencv", versions="4", reason="All.", symptoms=("values",), ops=("*",))
+
+
+def test_each_shipped_entry_has_a_signature_and_its_case():
+    entries = read_entries(REPO / "cases/known.toml")
+    ids = [id for entry in entries for id in (entry.id, *entry.ids)]
+    assert len(ids) == len({*ids}) and all(entry.signature for entry in entries)
+    assert sorted(entry.case for entry in entries) == sorted(each.name for each in REPO.glob("cases/regressions/*/"))
+
+
+RUN = ("run", "--arch", "native", "--runtime", "faulty", "--family", "batchnorm-first", "--examples", 6, "--no-known")
+
+
+def test_a_baseline_tells_what_is_new_and_what_is_gone(tmp_path):
+    def night(faults, seed, *more):
+        options = ["--baseline", "archdiff-report"] * (tmp_path / "archdiff-report").exists()
+        return archdiff(tmp_path, *RUN, "--seed", seed, *options, *more, env={"FAULTS": faults})
+
+    (first,) = night("BatchNormalization:wrong", 0).findings
+    second = night("BatchNormalization:wrong", 1)
+    assert (second.status, [each["id"] for each in second.findings]) == (0, [first["id"]]), second.output
+    third = night("BatchNormalization:raise", 2)
+    assert third.status == 1 and [each["known"] for each in third.findings] == [False]
+    news = third.findings[0]["id"]
+    fourth = night("", 3)
+    assert fourth.status == 0 and [each["id"] for each in fourth.report["no_longer_seen"]] == [news]
+    assert [each["id"] for each in fourth.report["remembered"]] == [first["id"]]
+
+
+def test_fail_on_port_passes_what_the_control_shares(tmp_path):
+    ran = archdiff(tmp_path, *RUN, "--fail-on", "port", env={"FAULTS": "BatchNormalization:wrong"})
+    (finding,) = ran.findings
+    assert (ran.status, finding["shared"], finding["known"]) == (0, True, False), ran.output
+    assert "does not reduce" in finding["traits"][0] and "gets wrong everywhere" in ran.output
+    assert archdiff(tmp_path, "merge", "archdiff-report", "--report-dir", "merged").status == 0
