@@ -10,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from archdiff.harness.config.settings import load_settings
-from archdiff.harness.errors import Unavailable
+from archdiff.harness.config.targets import parse_targets
+from archdiff.harness.errors import Unavailable, UsageError
+from archdiff.harness.images import transfer
 from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
 from archdiff.harness.running import upkeep
@@ -19,7 +21,15 @@ from archdiff.harness.running.plan import select
 
 def images(arguments: Namespace) -> int:
     status, settings = 0, load_settings(arguments.settings)
-    if arguments.action == "build":
+    path = vars(arguments).get("file")
+    if bool(path) != (arguments.action in ("save", "load")):
+        raise UsageError("save and load take a file and the others none, as in `archdiff images save images.tar.gz`.")
+    if path:
+        targets = parse_targets(arguments.arch or (), settings)
+        saving = arguments.action == "save"
+        for line in upkeep.save(settings, targets, path) if saving else transfer.load(path, settings, Display()):
+            print(line)
+    elif arguments.action == "build":
         for line, fine in upkeep.build(select(arguments)):
             print(line)
             status = status if fine else Unavailable.exit_status

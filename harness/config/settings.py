@@ -20,6 +20,13 @@ VERSION = 1
 FILE_NAME = "archdiff.toml"
 ONLY_IN_THE_FILE = ("version", "cases", "targets")
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+C_LIBRARIES = {"libonnxruntime.so": "onnxruntime", "libtensorflowlite_c.so": "tflite"}
+
+
+def runtime_in(library: Path) -> str:
+    """By the file's name, which may have a version or Debian's spelling."""
+    name = library.name.replace("tensorflow-lite", "tensorflowlite_c")
+    return next((runtime for start, runtime in C_LIBRARIES.items() if name.startswith(start)), "")
 
 
 @dataclass
@@ -32,6 +39,8 @@ class TargetSettings:
     command: list[str] | str = ""
     wheels: tuple[Path, ...] = ()
     packages: tuple[str, ...] = ()
+    library: tuple[Path, ...] = ()
+    """A runtime's C library, and then any that it needs."""
     python: str | None = None
     env: dict[str, Any] = field(default_factory=dict)
 
@@ -43,6 +52,16 @@ class TargetSettings:
             raise UsageError(f"{' and '.join(sources)} exclude each other. Keep one.")
         if sources and (self.wheels or self.packages):
             raise UsageError(f"wheels and packages are added to the stock image, so they exclude {sources[0]}.")
+        if self.library and not runtime_in(self.library[0]):
+            raise UsageError(
+                f"library must be {' or '.join(C_LIBRARIES)}, not {self.library[0].name}. Name that one first."
+            )
+        if self.library and self.wheels:
+            raise UsageError("library and wheels exclude each other. Keep one.")
+        if sources and self.library[1:]:
+            raise UsageError(
+                f"With {sources[0]}, library is one path on the target. Set LD_LIBRARY_PATH in env for more."
+            )
         if self.command and self.cpu:
             raise UsageError("cpu is a QEMU setting, so it excludes command.")
         try:

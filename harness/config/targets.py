@@ -10,10 +10,10 @@ from pathlib import Path
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import ARCHITECTURES, Architecture
 from archdiff.harness.config.distributions import Pin
-from archdiff.harness.config.settings import Settings, TargetSettings
+from archdiff.harness.config.settings import Settings, TargetSettings, runtime_in
 from archdiff.harness.config.userfiles import unknown
 from archdiff.harness.errors import UsageError
-from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.adapter import Converter, Tool
 
 NATIVE = "native"
 
@@ -29,11 +29,17 @@ class Build:
     packages: tuple[str, ...] = ()
     python: str | None = None
     env: tuple[tuple[str, str], ...] = ()
+    libraries: tuple[Path, ...] = ()
+
+    @property
+    def library_runtime(self) -> str:
+        """The runtime that it has as a C library, if any."""
+        return runtime_in(self.libraries[0]) if self.libraries else ""
 
     @classmethod
     def of(cls, own: TargetSettings) -> Build:
         env = tuple((name, str(value)) for name, value in own.env.items())
-        return cls(own.image, own.rootfs, tuple(own.command), own.wheels, own.packages, own.python, env)
+        return cls(own.image, own.rootfs, tuple(own.command), own.wheels, own.packages, own.python, env, own.library)
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Target:
 
     @property
     def has_debians_runtimes(self) -> bool:
-        return self.is_stock and not (self.build.wheels or self.pin)
+        return self.is_stock and not (self.build.wheels or self.build.libraries or self.pin)
 
     @property
     def takes_pins(self) -> bool:
@@ -91,7 +97,9 @@ class Target:
         return replace(self, pin=pin)
 
     def for_tool(self, tool: type[Tool]) -> Target:
-        """Without a pin that concerns another library."""
+        """Without a pin that concerns another library, or a C library that a converter cannot use."""
+        if self.build.libraries and issubclass(tool, Converter):
+            return replace(self, build=replace(self.build, libraries=()))
         return replace(self, pin=None) if self.pin and not self.pin.covers(tool) else self
 
     def key_of(self, tool: type[Tool]) -> str:

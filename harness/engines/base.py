@@ -15,6 +15,7 @@ from archdiff.harness.images.store import QEMU, WHEELS, Image
 from archdiff.harness.images.tree import LOCALES
 
 STDERR_TAIL = 8 << 10
+LIBRARY_VARIABLE = "ARCHDIFF_LIBRARY"
 MALLOC_ENV = {
     # Fresh and freed memory gets a pattern, so that an output that is never written cannot be right by luck.
     "MALLOC_PERTURB_": "165",
@@ -46,12 +47,16 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     perf_map: bool = False
     """Whether QEMU lists the instructions that it translates."""
+    library: str = ""
+    """The path in the image of a runtime's C library."""
 
     def environment(self, root: str) -> dict[str, str]:
         """A clean environment: the host's settings, such as OPENBLAS_CORETYPE, are wrong in a guest."""
         paths = {"PYTHONPATH": f"{root}/{WHEELS}", "PATH": f"{root}/usr/bin", "PYTHONNOUSERSITE": "1"}
         if self.image.root and (self.image.root / LOCALES / "en_US.utf8").exists():
             paths["LOCPATH"] = f"{root}/{LOCALES}"  # without a chroot, glibc would look among the host's
+        if self.library:
+            paths[LIBRARY_VARIABLE] = f"{root}{self.library}"
         env = {**GUEST_ENV, **paths, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
         if not self.emulated:
             return env

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
 from archdiff.harness.engines import open_engine
-from archdiff.harness.engines.base import GUEST_ENV, Channel, Engine, Launch
+from archdiff.harness.engines.base import GUEST_ENV, LIBRARY_VARIABLE, Channel, Engine, Launch
 from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.engines.qemu import QemuEngine
 from archdiff.harness.errors import Unavailable
@@ -23,11 +23,14 @@ from archdiff.harness.execution import cpus, warmup
 from archdiff.harness.execution.coverage import Coverage, libraries_of
 from archdiff.harness.execution.session import LOADER, Session, StartFailed
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images import background, releases
+from archdiff.harness.images import background, releases, tree
 from archdiff.harness.images.store import Image, ImageStore, Recipe, own_rootfs
 from archdiff.harness.progress import Display
+from archdiff.harness.runtimes.onnxruntime_c import OnnxRuntimeC
+from archdiff.harness.runtimes.tflite_c import TFLiteC
 
 PREFETCHES = min(max(os.cpu_count() or 1, 2), 8)
+C_ADAPTERS: dict[str, type[Tool]] = {"onnxruntime": OnnxRuntimeC, "tflite": TFLiteC}
 Place = tuple[Target, type[Tool]]
 
 
@@ -36,6 +39,8 @@ def why_missing(target: Target, tool: type[Tool]) -> str:
     target = target.for_tool(tool)
     if target.pin:
         return ""  # only pip knows
+    if target.build.library_runtime not in ("", tool.name):
+        return f"the library of {target.name} is for --runtime {target.build.library_runtime}"
     if target.is_native:
         lacking = [name for name in tool.modules if not tool.own_environment and not importlib.util.find_spec(name)]
         fix = f"pip install 'archdiff[{tool.extra}]'" if tool.extra else "install it"
@@ -44,12 +49,21 @@ def why_missing(target: Target, tool: type[Tool]) -> str:
 
 
 def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
-    if pin := target.for_tool(tool).pin:
-        return Recipe(str(pin), target.arch, pin=pin)
+    target = target.for_tool(tool)
+    if target.pin:
+        return Recipe(str(target.pin), target.arch, pin=target.pin)
+    if target.build.libraries:
+        name = f"{target.build.library_runtime}-library"
+        return Recipe(name, target.arch, target.build.packages, own_libraries=target.build.libraries)
     needs = tool.needs(target.arch.name)
     return Recipe(
         tool.image or tool.name, target.arch, needs.debian + target.build.packages, needs.wheels, target.build.wheels
     )
+
+
+def adapter_on(target: Target, tool: type[Tool]) -> type[Tool]:
+    """The class that the guest runs for a tool."""
+    return C_ADAPTERS[tool.name] if target.for_tool(tool).build.library_runtime == tool.name else tool
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,8 @@ class Guests:
             if target.pin:  # one release among many, which says nothing about the others
                 raise Unavailable(f"With {target.pin}, {error}") from error
             raise
+        if target.build.libraries:
+            facts["library"] = target.build.libraries[0].name
         cpu = {"cpu_features": session.cpu_features} if session.cpu_features else {}
         return Guest(session, {"arch": target.name, **hello, **cpu, **facts})
 
@@ -165,7 +181,7 @@ class Guests:
             cpus.check(target, self.images.qemu(target.arch))
         image = self.image(target, tool)
         coverage = Coverage(libraries_of(tool)) if self.coverage and target.is_emulated else None
-        launch = Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, dict(target.build.env), bool(coverage))
+        launch = replace(_launch(image, target), perf_map=bool(coverage))
         facts = {key: image.facts[key] for key in ("suite", "wheels", "qemu") if image.facts.get(key)}
         asked = ("libc6", *tool.needs(target.arch.name).debian, *target.build.packages)
         packages = {name: version for name, version in image.facts.get("packages", {}).items() if name in asked}
@@ -176,18 +192,35 @@ class Guests:
         self, target: Target, tool: type[Tool], connect: Callable[[], Channel], coverage: Coverage | None = None
     ) -> Session:
         name, warmups = f"{tool.name} on {target.name}", warmup.requests(tool, target.arch.name)
-        return Session(name, tool, target.arch, connect, self.settings.memory_mb, warmups, coverage)
+        return Session(name, adapter_on(target, tool), target.arch, connect, self.settings.memory_mb, warmups, coverage)
 
     def _self_check(self, image: Image, target: Target, tool: type[Tool]) -> dict[str, Any]:
         """Starting with bytecode writing on also compiles just the modules that the tool uses."""
         plain = Target(target.arch.name, target.arch)
-        launch = Launch(image, ["-c", LOADER], plain.is_emulated, env={"PYTHONDONTWRITEBYTECODE": ""})
+        launch = replace(
+            _launch(image, target), emulated=plain.is_emulated, cpu=None, env={"PYTHONDONTWRITEBYTECODE": ""}
+        )
         name, connect = f"{tool.name} on {plain.name}", partial(QemuEngine().start, launch)
-        session = Session(name, tool, plain.arch, connect, self.settings.memory_mb)
+        session = Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
         try:
             return session.hello
         finally:
             session.close()
+
+
+def _launch(image: Image, target: Target) -> Launch:
+    env = dict(target.build.env)
+    return Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, env, library=_library_inside(target))
+
+
+def _library_inside(target: Target) -> str:
+    """A library in the user's tree may be named by its path on this machine too."""
+    if not target.build.libraries:
+        return ""
+    library, rootfs = target.build.libraries[0], target.build.rootfs
+    if target.is_stock:
+        return f"/{tree.place_of(library, target.arch)}"
+    return f"/{library.relative_to(rootfs)}" if rootfs and library.is_relative_to(rootfs) else str(library)
 
 
 def _native(packages: Path | None) -> Callable[[], Channel]:
@@ -200,7 +233,8 @@ def _native(packages: Path | None) -> Callable[[], Channel]:
 
 def _through_command(target: Target) -> Channel:
     """ssh joins its arguments for a remote shell and a local command does not, so none of them needs quotes."""
-    variables = {**GUEST_ENV, **dict(target.build.env)}
+    library = {LIBRARY_VARIABLE: str(target.build.libraries[0])} if target.build.libraries else {}
+    variables = {**GUEST_ENV, **library, **dict(target.build.env)}
     python = target.build.python or "python3"
     argv = [*target.build.command, "env", *(f"{name}={value}" for name, value in variables.items()), python, "-q", "-i"]
     channel = ProcessChannel(argv, os.environ)

@@ -98,16 +98,16 @@ def _build(folder: Path, build: Callable[[Path], dict[str, Any]], display: Displ
     return Entry(folder, facts)
 
 
-def read(folder: Path, verify: bool = True) -> Entry | None:
-    """None if the entry is missing or damaged. Only files whose size or time changed are read."""
+def read(folder: Path, every_byte: bool = False) -> Entry | None:
+    """None if the entry is missing or damaged. Unless `every_byte`, only files whose size or time changed are read."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["version"] != VERSION or not {"id", "built", "bytes"} <= manifest["facts"].keys():
             return None
         root = str(folder / "root")
-        for name, (size, mtime, checksum) in manifest["files"].items() if verify else ():
+        for name, (size, mtime, checksum) in manifest["files"].items():
             changed = stamp(os.lstat(f"{root}/{name}")) != (size, mtime)
-            if changed and _checksum(Path(root, name)) != checksum:
+            if (changed or every_byte) and _checksum(Path(root, name)) != checksum:
                 return None
         return Entry(folder, manifest["facts"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

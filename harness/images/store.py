@@ -38,6 +38,7 @@ class Recipe:
     wheels: tuple[str, ...] = ()
     own_wheels: tuple[Path, ...] = ()
     pin: Pin | None = None
+    own_libraries: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class ImageStore:
 
     def folder_of(self, recipe: Recipe) -> Path:
         try:
-            own = [hashlib.sha256(path.read_bytes()).hexdigest() for path in recipe.own_wheels]
+            own = [
+                hashlib.sha256(path.read_bytes()).hexdigest() for path in (*recipe.own_wheels, *recipe.own_libraries)
+            ]
         except OSError as error:
-            raise UsageError(f"Cannot read the wheel {error.filename}: {error.strerror}.") from error
+            raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Correct the target's path.") from error
+        own += [path.name for path in recipe.own_libraries]
         if recipe.pin:
             return self._pinned_folder(recipe.arch.name, recipe.pin)
         return self._folder(f"{recipe.arch.name}-{recipe.name}", sorted(recipe.packages), sorted(recipe.wheels), own)
@@ -100,6 +104,8 @@ class ImageStore:
         packages = self._debian.extract(recipe.arch, [*BASE_PACKAGES, *recipe.packages], root, update, "", is_spared)
         slim.loosen_opencv_binding(root, recipe.arch)
         tree.make_runnable(root, recipe.arch)
+        for library in recipe.own_libraries:
+            tree.add_library(root, recipe.arch, library)
         python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
         options = wheels.platform_options(recipe.arch, python)
         what = f"Python {python} on {recipe.arch.name}"
@@ -127,13 +133,13 @@ class ImageStore:
         def build(base: Path) -> dict[str, Any]:
             packages = self._debian.extract(arch, WHEELS_PACKAGES, base, update, python.suite)
             tree.make_runnable(base, arch)
-            return {"suite": python.suite, "packages": packages}
+            return {"arch": arch.name, "suite": python.suite, "packages": packages}
 
         base = cache.ensure(self._folder(f"{arch.name}-python{python.version}"), build, self._display)
         tree.mirror(base.root, root)
         what = f"Python {python.version} on {arch.name}"
         installed = wheels.install(pin.requirements, root / WHEELS, python.pip_options(arch), update, what)
-        return base.facts | {"arch": arch.name, "tool": recipe.name, "wheels": installed, "pin": str(pin)}
+        return base.facts | {"tool": recipe.name, "wheels": installed, "pin": str(pin)}
 
     def pinned_environment(self, pin: Pin) -> cache.Entry:
         """That release for this machine's Python, kept apart from archdiff's own packages."""

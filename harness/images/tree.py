@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from archdiff.harness.config.architectures import Architecture
-from archdiff.harness.errors import HarnessError
+from archdiff.harness.errors import HarnessError, UsageError
 from archdiff.harness.images import cache
 
 LOCALES = "usr/lib/locale"
@@ -29,6 +29,24 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     _complete_locales(root / LOCALES)
     _link_alternatives(root / "usr/lib" / arch.triplet)
     make_links_relative(root)
+
+
+def place_of(library: Path, arch: Architecture) -> str:
+    return f"usr/lib/{arch.triplet}/{library.name}"
+
+
+def add_library(root: Path, arch: Architecture, library: Path) -> None:
+    """The loader would say of one for another architecture only that it finds no such file."""
+
+    def kind(path: Path) -> bytes:
+        with path.open("rb") as file:
+            header = file.read(20)
+        return header[:6] + header[18:]  # ELF's mark, word size, byte order and machine
+
+    if kind(library) != kind(root / "usr/bin/python3"):
+        raise UsageError(f"{library} is no shared library for {arch.name}. Correct the target's arch or library.")
+    (root / place_of(library, arch)).unlink(missing_ok=True)
+    shutil.copyfile(library, root / place_of(library, arch))
 
 
 def absolute_links(root: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import Timeout
@@ -11,11 +11,11 @@ from filelock import Timeout
 from archdiff.harness import runtimes
 from archdiff.harness.config import architectures
 from archdiff.harness.config.settings import Settings
-from archdiff.harness.config.targets import parse_targets
-from archdiff.harness.errors import HarnessError, Unavailable
+from archdiff.harness.config.targets import Target, parse_targets
+from archdiff.harness.errors import HarnessError, Unavailable, UsageError
 from archdiff.harness.execution.guests import Guests, recipe_of
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images import cache
+from archdiff.harness.images import cache, transfer
 from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Selection
@@ -39,6 +39,20 @@ def build(selection: Selection) -> Iterator[tuple[str, bool]]:
                         yield f"{runtime.name} {version} on {target.name}: ready", True
                 except Unavailable as error:
                     yield f"{runtime.name} on {asked.name}: {error}", matrix.all_runtimes
+
+
+def save(settings: Settings, targets: Sequence[Target], path: Path) -> Iterator[str]:
+    """All that the cache holds, or what runs on `targets` and their controls need of it."""
+    archs = {place.arch.name for target in targets for place in (target, target.control)}
+    entries = [entry for _, entry in ImageStore(settings, Display()).entries() if entry]
+    entries = [each for each in entries if not archs or "arch" not in each.facts or each.facts["arch"] in archs]
+    built = {each.facts.get("arch") for each in entries}
+    lacking = sorted({target.arch.name for target in targets if target.is_stock} - built)
+    if lacking or not entries:
+        wanted = ",".join(lacking) or "s390x"
+        raise UsageError(f"There is no image to save yet. First run `archdiff images build --arch {wanted}`.")
+    transfer.save(entries, path, settings, Display())
+    yield from (f"Saved {entry.folder.name}" for entry in entries)
 
 
 def prune(settings: Settings, everything: bool) -> Iterator[str]:
