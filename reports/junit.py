@@ -57,7 +57,7 @@ def _add_cells(suite: Element, report: Report) -> None:
         counts = counts_of(cell, known)
         tally = ", ".join(f"{counts[name]} {name}" for name in COUNTS if counts[name])
         place, how = place_name(cell.arch, cell.producer), "-".join([cell.format, *cell.tuning_words])
-        case = _case(suite, f"{cell.runtime}.{place}", f"{cell.family}[{how}]", cell.seconds)
+        case = _case(suite, f"{cell.pinned_runtime}.{place}", f"{cell.family}[{how}]", cell.seconds)
         if counts["fail"] or counts["known"]:
             _outcome(case, "skipped", "findings", f"{tally}; see findings {', '.join(cell.findings)}")
         elif not counts["pass"]:

@@ -21,7 +21,7 @@ _COVERAGE_SHOWN = 200
 def page_text(report: Report) -> str:
     new, known = wording.new_and_known(report)
     explained = known_ids(report)
-    cells = sorted(cells_of(report), key=lambda cell: (cell.runtime, cell.arch, cell.format, cell.family))
+    cells = sorted(cells_of(report), key=lambda cell: (cell.pinned_runtime, cell.arch, cell.format, cell.family))
     return _template().render(
         report=report,
         status=exit_status(report),

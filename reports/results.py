@@ -47,6 +47,13 @@ class Place(Tuning):
     version: str = ""
     format: str = ""
     producer: str = "native"
+    pin: str = ""
+    """The release that was asked for, if not the one that the target has."""
+
+    @property
+    def pinned_runtime(self) -> str:
+        """As --runtime takes it."""
+        return f"{self.runtime}=={self.pin}" if self.pin else self.runtime
 
     @property
     def place(self) -> dict[str, Any]:

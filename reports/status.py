@@ -22,7 +22,7 @@ def exit_reason(report: Report) -> str:
 def _judge(report: Report) -> tuple[int, str]:
     new = len(report.news)
     so_far = f"; it has {counted(new, 'new finding')}." if new else "."
-    missing = list(dict.fromkeys(f"{gap.runtime} on {gap.arch}" for gap in report.gaps if gap.required))
+    missing = list(dict.fromkeys(f"{gap.pinned_runtime} on {gap.arch}" for gap in report.gaps if gap.required))
     if unreadable := {answer.case for answer in report.answers if answer.unreadable}:
         return 2, f"{counted(len(unreadable), 'path')} could not be used. {_tally(report)}"
     if report.summary.error:

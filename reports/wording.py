@@ -115,7 +115,7 @@ def difference_lines(difference: Difference) -> list[str]:
 
 
 def gap_place(gap: Gap) -> str:
-    return one_line(f"{gap.runtime} on {gap.arch}" + (f" ({gap.format})" if gap.format else ""))
+    return one_line(f"{gap.pinned_runtime} on {gap.arch}" + (f" ({gap.format})" if gap.format else ""))
 
 
 def totals(report: Report) -> str:
@@ -151,7 +151,7 @@ def answer_word(answer: Answer) -> str:
 
 
 def answer_place(answer: Answer) -> str:
-    runtime = f" with {answer.runtime} {answer.version}".rstrip() if answer.runtime else ""
+    runtime = f" with {answer.runtime} {answer.version or answer.pin}".rstrip() if answer.runtime else ""
     return one_line(f"{answer.case} on {answer.arch}{runtime}", 400)
 
 

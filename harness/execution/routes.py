@@ -31,14 +31,25 @@ class Route(Tuning):
     disabled_passes: tuple[str, ...] = ()
 
     @property
+    def pin(self) -> str:
+        """The runtime's release, if one was chosen."""
+        pin = self.target.for_tool(self.runtime).pin
+        return str(pin.version) if pin else ""
+
+    @property
     def label(self) -> str:
         place = f"{self.producer.name}-to-{self.target.name}" if self.producer else self.target.name
-        return "-".join([self.format.name, self.runtime.name, place, *self.tuning_words])
+        runtime = f"{self.runtime.name}=={self.pin}" if self.pin else self.runtime.name
+        return "-".join([self.format.name, runtime, place, *self.tuning_words])
 
     @property
     def place(self) -> dict[str, Any]:
         """The keywords for a row of a report."""
-        return {"arch": self.target.name, "runtime": self.runtime.name, "format": self.format.name, **self.tuning}
+        return {**self._names, **self.tuning}
+
+    @property
+    def _names(self) -> dict[str, Any]:
+        return {"arch": self.target.name, "runtime": self.runtime.name, "format": self.format.name, "pin": self.pin}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -66,12 +77,17 @@ class Route(Tuning):
         writers = [runtimes.converter(name) for name in self.format.writers]
         same_library = writers[0].needs(self.target.arch.name) == self.runtime.needs(self.target.arch.name)
         producer = self.producer or (self.target.control if same_library and writers[0].fork_safe else native())
-        return Step(next((each for each in writers if not why_missing(producer, each)), writers[0]), producer)
+        steps = [self._step(each, producer) for each in writers]
+        return next((each for each in steps if not why_missing(each.target, each.converter)), steps[0])
+
+    def _step(self, converter: type[Converter], place: Target) -> Step:
+        """A converter from the pinned library is of the same release."""
+        return Step(converter, replace(place, pin=self.target.for_tool(converter).pin) if place.takes_pins else place)
 
     def preparation(self) -> Step | None:
         """The step that turns the format into the runtime's own, such as a compiler."""
         name = self.runtime.prepared_by(self.format.read_as, self.reader)
-        return Step(runtimes.converter(name), native()) if name else None
+        return self._step(runtimes.converter(name), native()) if name else None
 
     def steps(self, source: str) -> list[Step]:
         return [step for step in (self.writing(source), self.preparation()) if step]
@@ -89,4 +105,4 @@ class Route(Tuning):
         return ""
 
     def gap(self, reason: str, required: bool = False) -> Gap:
-        return Gap(reason, required, arch=self.target.name, runtime=self.runtime.name, format=self.format.name)
+        return Gap(reason, required, **self._names)

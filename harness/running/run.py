@@ -97,8 +97,8 @@ class Run:
     def _environments(self, trial: Trial) -> dict[str, dict[str, Any]]:
         """The consumer's, the control's, and those of the converters on the way."""
         route = trial.route
-        names = [f"{route.runtime.name}@{each.name}" for each in (route.target, route.target.control)]
-        names += [f"{step.converter.name}@{step.target.name}" for step in route.steps(trial.artifact.format)]
+        names = [each.key_of(route.runtime) for each in (route.target, route.target.control)]
+        names += [step.target.key_of(step.converter) for step in route.steps(trial.artifact.format)]
         return {name: self.guests.environments[name] for name in names if name in self.guests.environments}
 
     def close(self) -> None:

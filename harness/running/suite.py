@@ -62,7 +62,7 @@ class Plan:
         pairs = ((f, route) for f in self._families for _, route in self.routes if can_express(f, route.format))
         return [
             *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in pairs),
-            *(("-".join(filter(None, (gap.format, gap.runtime, gap.arch))), gap) for gap in self._gaps),
+            *(("-".join(filter(None, (gap.format, gap.pinned_runtime, gap.arch))), gap) for gap in self._gaps),
         ]
 
 
