@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from archdiff.harness.config.targets import NATIVE
+from archdiff.harness.errors import UsageError
 from archdiff.harness.running import survey
 from archdiff.harness.running.plan import select
 from archdiff.reports.wording import one_line
@@ -19,6 +20,8 @@ from archdiff.reports.wording import one_line
 def doctor(arguments: Namespace) -> int:
     selection = select(arguments, default_arch=f"{NATIVE},all")
     matrix = replace(selection.matrix, all_runtimes=True)
+    if matrix.pins:
+        raise UsageError("doctor shows each target's own release. Try another with `archdiff images build`.")
     if not arguments.markdown:
         print("\n".join(survey.machine(selection.settings)), end="\n\n")
     look = survey.tried if arguments.run else survey.expected

@@ -66,7 +66,9 @@ WHERE: dict[str, dict[str, Any]] = {
         "native, x86_64, s390x, aarch64, ppc64le, riscv64, armv7, all, or a target from the settings; "
         "add a CPU model as in x86_64:Haswell",
     ),
-    "runtime": _list("LIST", "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, or all"),
+    "runtime": _list(
+        "LIST", "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, or all; add a release as in tvm==0.27.0"
+    ),
     "engine": {"type": str.lower, "choices": ENGINES, "help": "default: docker if it answers"},
     "settings": {"type": Path, "metavar": "FILE", "help": "default: archdiff.toml, if there is one"},
 }

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from archdiff.generators.families import FAMILIES
 from archdiff.harness import runtimes
+from archdiff.harness.config.distributions import Pin
+from archdiff.harness.config.pins import USUAL, Pins, named_releases
 from archdiff.harness.config.settings import Settings, load_settings
 from archdiff.harness.config.targets import Target, parse_targets, split_lists
 from archdiff.harness.config.userfiles import choose
@@ -38,6 +40,16 @@ class Matrix:
     producers: Sequence[Target] = ()
     optimizations: Sequence[bool] = ()
     threads: Sequence[int] = ()
+    pins: Pins = field(default_factory=dict)
+
+    def releases_of(self, runtime: type[Runtime], target: Target) -> list[Target]:
+        """The target, once for each release of the runtime that was asked for."""
+        return [target.pinned(runtime, each) if each else target for each in self.pins.get(runtime.name, [USUAL])]
+
+    def places(self) -> Iterator[tuple[Target, type[Runtime]]]:
+        for target in self.targets:
+            for runtime in self.runtimes_for(target):
+                yield from ((each, runtime) for each in self.releases_of(runtime, target))
 
     def runtimes_for(self, target: Target) -> list[type[Runtime]]:
         if self.runtimes:
@@ -65,18 +77,18 @@ class Matrix:
     def plan(self) -> tuple[list[Route], list[Gap]]:
         """The routes for generated models. A runtime or a format that was named and has none is a required gap."""
         routes, gaps = [], []
-        for target in self.targets:
-            for runtime in self.runtimes_for(target):
-                missing = why_missing(target, runtime)
-                asked = [] if missing else self._routes(target, runtime)
-                reasons = {route: route.why_missing(route.format.written) for route in asked}
-                usable = [route for route, reason in reasons.items() if not reason]
-                required = bool(self.runtimes) and not usable
-                routes += usable
-                gaps += [route.gap(reason, required) for route, reason in reasons.items() if reason]
-                if not reasons:
-                    reason = missing or f"it reads only {', '.join(runtime.formats)}"
-                    gaps.append(Gap(reason, required, arch=target.name, runtime=runtime.name))
+        for target, runtime in self.places():
+            missing = why_missing(target, runtime)
+            asked = [] if missing else self._routes(target, runtime)
+            reasons = {route: route.why_missing(route.format.written) for route in asked}
+            usable = [route for route, reason in reasons.items() if not reason]
+            required = bool(self.runtimes) and not usable
+            routes += usable
+            gaps += [route.gap(reason, required) for route, reason in reasons.items() if reason]
+            if not reasons:
+                reason = missing or f"it reads only {', '.join(runtime.formats)}"
+                pin = str(target.pin.version) if target.pin else USUAL
+                gaps.append(Gap(reason, required, arch=target.name, runtime=runtime.name, pin=pin))
         for format in (each for each in self.formats if not any(route.format == each for route in routes)):
             reason = f"--format {format.name} was asked for, and no runtime that was chosen can take it here"
             first = self.targets[0]
@@ -109,6 +121,7 @@ class Selection:
         chosen = {
             "arch": [each.name for each in matrix.targets],
             "runtime": ["all"] if matrix.all_runtimes else [each.name for each in matrix.runtimes],
+            "release": [f"{name}=={each}" for name, versions in matrix.pins.items() for each in versions],
             "format": ["all"] if matrix.all_formats else [each.name for each in matrix.formats],
             "producer-arch": [each.name for each in matrix.producers],
             "family": self.families,
@@ -116,6 +129,16 @@ class Selection:
         }
         options = (f"--{option}={','.join(sorted(names))}" for option, names in chosen.items() if names)
         return Part(uuid.uuid4().hex, " ".join([job, *options]), *self.shard)
+
+
+def _pins(releases: Sequence[tuple[str, str]], all_runtimes: bool) -> Pins:
+    chosen: dict[str, dict[Pin | None, None]] = {}
+    for name, version in releases:
+        if name.lower() != "all":
+            runtime = runtimes.runtime(name)
+            pins = chosen.setdefault(runtime.name, {None: None} if all_runtimes else {})
+            pins[Pin.of(runtime, version) if version else None] = None
+    return {name: [str(pin.version) if pin else USUAL for pin in pins] for name, pins in chosen.items() if any(pins)}
 
 
 def select(options: Namespace, default_arch: str | None = None, folder: Path | None = None) -> Selection:
@@ -131,6 +154,8 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
     targets = parse_targets(given.get("arch") or ([default_arch] if default_arch else ()), settings)
     if not targets:
         raise UsageError("Name an architecture, such as --arch s390x. `archdiff doctor` lists them.")
+    releases = named_releases(given.get("runtime") or ())
+    given = given | {"runtime": [name for name, _ in releases]}
     runtime_names, all_runtimes = names("runtime", runtimes.runtime_names())
     format_names, all_formats = names("format", list(FORMATS))
     matrix = Matrix(
@@ -142,6 +167,7 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
         parse_targets(given.get("producer_arch") or (), settings),
         MODES.get(given.get("optimizations") or "", ()),
         sorted({*(given.get("threads") or ())}),
+        _pins(releases, all_runtimes),
     )
     baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
     earlier = baseline.findings

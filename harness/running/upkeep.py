@@ -27,7 +27,7 @@ AT_ONCE = 4
 def build(selection: Selection) -> Iterator[tuple[str, bool]]:
     """A line for each image, and whether it is as it should be."""
     matrix = selection.matrix
-    wanted = [(target, runtime) for target in matrix.targets for runtime in matrix.runtimes_for(target)]
+    wanted = list(matrix.places())
     for start in range(0, len(wanted), AT_ONCE):
         batch = wanted[start : start + AT_ONCE]
         with contextlib.closing(Guests(selection.settings, Display())) as guests:
