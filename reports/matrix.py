@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,7 @@ COUNTS = ("pass", "fail", "known", "unsupported", "inconclusive")
 
 @dataclass
 class Square:
-    """All that one runtime did on one architecture."""
+    """All that one runtime, or one pinned release of it, did on one architecture."""
 
     counts: Counter[str] = field(default_factory=Counter)
     versions: set[str] = field(default_factory=set)
@@ -52,14 +53,20 @@ def matrix_of(report: Report) -> Matrix:
     known = known_ids(report)
     squares: dict[tuple[str, str], Square] = defaultdict(Square)
     for cell in cells_of(report):
-        square = squares[cell.runtime, place_name(cell.arch, cell.producer)]
+        square = squares[cell.pinned_runtime, place_name(cell.arch, cell.producer)]
         square.counts.update(counts_of(cell, known))
         if cell.version:
             square.versions.add(cell.version)
     for gap in report.gaps:
-        squares[gap.runtime, gap.arch].gaps.append(gap)
+        squares[gap.pinned_runtime, gap.arch].gaps.append(gap)
     places = sorted({place for _, place in squares}, key=lambda place: (" from " in place, place != "native", place))
-    return Matrix(sorted({runtime for runtime, _ in squares}), places, dict(squares))
+    return Matrix(sorted({runtime for runtime, _ in squares}, key=_by_release), places, dict(squares))
+
+
+def _by_release(name: str) -> tuple[str, list[int], str]:
+    """1.9 comes before 1.10."""
+    runtime, _, pin = name.partition("==")
+    return runtime, [int(number) for number in re.findall("[0-9]{1,9}", pin)], pin
 
 
 def known_ids(report: Report) -> set[str]:
@@ -99,8 +106,8 @@ def cells_of(report: Report) -> list[Cell]:
 
 
 def _group(row: Cell | Result) -> tuple[str, ...]:
-    """Only the keys that both kinds of row have had in every release."""
-    return row.arch, row.runtime, row.format, row.family or "cases", row.producer
+    """Only the keys on which both kinds of row have agreed in every release."""
+    return row.arch, row.pinned_runtime, row.format, row.family or "cases", row.producer
 
 
 def _raise(tallies: list[dict[str, int]], least: Counter[str]) -> None:

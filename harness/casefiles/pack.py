@@ -34,7 +34,7 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]]) -> dict[st
     stored = [stored_inputs(each, f"before_{number}") for number, each in enumerate(artifact.before)]
     stored.append(stored_inputs(artifact.inputs, "input"))
     described = [description for description, _ in stored]
-    is_plain = not (trial.request.features or artifact.layouts or route.options)
+    is_plain = not (trial.request.features or artifact.layouts or route.options or route.pin)
     is_plain &= not any(is_narrow(each.dtype) for each in artifact.expected)
     manifest = Manifest(
         version=1 if is_plain else VERSION,

@@ -1,8 +1,9 @@
-"""The routes for a given model or a stored case. Each list holds those of one runtime, and gets one answer."""
+"""The routes for a given model or a stored case. Each list holds those of one release, and gets one answer."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 
 from archdiff.harness import runtimes
@@ -26,13 +27,14 @@ def given_routes(matrix: Matrix, target: Target, format: str) -> list[list[Route
     derived = [each for each in FORMATS.values() if each.source == source.name or each in (source, stand_in)]
     asked = [each for each in derived if matrix.all_formats or each in matrix.formats]
 
-    def routes_of(runtime: type[Runtime]) -> list[Route]:
+    def routes_of(runtime: type[Runtime], place: Target) -> list[Route]:
         own = stand_in if stand_in and format not in runtime.formats else source
         formats = [each for each in asked or [own] if each.read_as in runtime.formats]
-        return [route for each in formats for route in matrix.variants(Route(runtime, target, each))]
+        return [route for each in formats for route in matrix.variants(Route(runtime, place, each))]
 
     everyone = dict.fromkeys([*readers_of(format), *runtimes.all_runtimes()])
-    groups = list(filter(None, map(routes_of, matrix.runtimes or everyone)))
+    places = ((each, place) for each in matrix.runtimes or everyone for place in matrix.releases_of(each, target))
+    groups = list(filter(None, itertools.starmap(routes_of, places)))
     if matrix.runtimes or matrix.all_runtimes:
         return groups
     return sorted(groups, key=lambda routes: bool(why_missing(target, routes[0].runtime)))[:1]
@@ -41,13 +43,14 @@ def given_routes(matrix: Matrix, target: Target, format: str) -> list[list[Route
 def stored_routes(selection: Selection, target: Target, case: StoredCase) -> list[list[Route]]:
     """Unless runtimes were named, a case goes to its own."""
     chosen = selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]
-    stored = (replay.stored_route(case, target, runtime, selection.settings) for runtime in chosen)
+    stored = (route for runtime in chosen for route in replay.on_releases(case, target, runtime, selection))
     return list(filter(None, (list(replay.routes_for(case, each, selection.matrix)) for each in stored)))
 
 
 def refuse_unused(selection: Selection, models: Sequence[Found]) -> None:
     matrix, groups = selection.matrix, list[list[Route]]()
     is_readable = False
+    list(matrix.places())  # your own build refuses a release
     for found in models if matrix.runtimes or matrix.formats else ():
         with contextlib.suppress(UsageError):  # its answer will say why
             for target in matrix.targets:

@@ -49,7 +49,8 @@ def _stored(folder: Path, selection: Selection) -> Iterator[Regression]:
     case, matrix = read_case(folder), selection.matrix
     for target in matrix.targets if not matrix.formats or case.format in matrix.formats else ():
         for runtime in matrix.runtimes_for(target):
-            if runtime.name == case.finding.runtime and not why_missing(target, runtime):
-                route = replay.stored_route(case, target, runtime, selection.settings)
+            is_own = runtime.name == case.finding.runtime
+            routes = replay.on_releases(case, target, runtime, selection) if is_own else ()
+            for route in (each for each in routes if not why_missing(each.target, runtime)):
                 source = case.subject.artifact(route.format).format
                 yield Regression(case.name, route, source, False, partial(replay.run_case, case=case, route=route))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,10 +21,9 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
 from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.provoke import provoked
 from archdiff.reports.merge import replay_command
-from archdiff.reports.results import Report
-
-TRIES_IF_INTERMITTENT = 10
+from archdiff.reports.results import Finding, Report
 
 
 def replay(path: Path, case: StoredCase, selection: Selection, folder: Path | None) -> Report:
@@ -32,14 +32,33 @@ def replay(path: Path, case: StoredCase, selection: Selection, folder: Path | No
             run.recorder.summary.models = 1
             for target in selection.matrix.targets:
                 for runtime in selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]:
-                    route = stored_route(case, target, runtime, selection.settings)
-                    if case.format.read_as not in runtime.formats:
-                        run.recorder.add_gap(route.gap(f"it reads only {', '.join(runtime.formats)}", required=True))
-                    elif run.start(route, case.subject.artifact(case.format).format, required=True):
-                        run_case(run, case, route)
+                    for route in on_releases(case, target, runtime, selection):
+                        _replay_on(run, case, route)
         report = run.recorder.report
-    report.findings = [replace(each, repeat=replay_command(path, each.arch)) for each in report.findings]
+    report.findings = [replace(each, repeat=_command(path, case, each)) for each in report.findings]
     return report
+
+
+def _replay_on(run: Run, case: StoredCase, route: Route) -> None:
+    if case.format.read_as not in route.runtime.formats:
+        run.recorder.add_gap(route.gap(f"it reads only {', '.join(route.runtime.formats)}", required=True))
+    elif run.start(route, case.subject.artifact(case.format).format, required=True):
+        run_case(run, case, route)
+
+
+def _command(path: Path, case: StoredCase, finding: Finding) -> str:
+    runtime = [] if finding.pinned_runtime == case.finding.pinned_runtime else ["--runtime", finding.pinned_runtime]
+    return f"{replay_command(path, finding.arch)} {shlex.join(runtime)}".rstrip()
+
+
+def on_releases(case: StoredCase, target: Target, runtime: type[Runtime], selection: Selection) -> list[Route]:
+    """A case keeps the release that it was pinned to, unless --runtime names its runtime."""
+    matrix, stored = selection.matrix, case.finding
+    places = matrix.releases_of(runtime, target)
+    is_named = runtime in matrix.runtimes or runtime.name in matrix.pins
+    if stored.pin and runtime.name == stored.runtime and target.takes_pins and not is_named:
+        places = [target.pinned(runtime, stored.pin)]
+    return [stored_route(case, place, runtime, selection.settings) for place in places]
 
 
 def stored_route(case: StoredCase, target: Target, runtime: type[Runtime], settings: Settings) -> Route:
@@ -62,17 +81,8 @@ def _can_be(case: StoredCase, format: Format) -> bool:
 
 
 def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting | None]:
-    artifact, stored = case.subject.artifact(route.format), case.finding
-    own_runtime = route.runtime.name == stored.runtime
-    session = run.guests.session(route.target, route.runtime)
-    for request in case.earlier if own_runtime else ():
-        session.call(request)
-    for _ in range(TRIES_IF_INTERMITTENT if stored.stability == "intermittent" else 1):
-        trial = run.executor.run(route, artifact)
-        if own_runtime and (trial.verdict, stored.verdict, trial.symptom) == ("unsupported", "error", stored.symptom):
-            trial = replace(trial, contradicted=True)
-        if trial.failed:
-            break
+    stored, own_runtime = case.finding, route.runtime.name == case.finding.runtime
+    trial = provoked(run.executor, route, case.subject.artifact(route.format), stored, case.earlier)
     same_route = own_runtime and (route.format, route.tuning) == (case.format, stored.tuning)
     same_place = route.target.name == stored.arch or stored.cause in ("optimizer", "converter", "runtime")
     sighting: Sighting | None
@@ -80,6 +90,7 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
         # The same bytes fail in the same way, so this is the same finding, whatever a later triage would call it.
         version = run.executor.version(route)
         finding = replace(stored, arch=route.target.name, version=version, message=trial.detail, case=case.name)
+        finding = replace(finding, pin=route.pin)
         sighting = Sighting(run.triage.known.marked(finding), case.subject, trial, case.earlier)
     else:
         trial, sighting = run.triage.examine(case.subject, trial)
@@ -87,5 +98,5 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
     if trial.passed and same_route and same_place:
         run.recorder.replayed.add(stored.id)
     if case.earlier:
-        session.retire_worker()
+        run.guests.session(route.target, route.runtime).retire_worker()
     return trial, sighting
