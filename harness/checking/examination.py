@@ -12,7 +12,7 @@ from archdiff.harness.checking.cures import Patient, with_cures
 from archdiff.harness.checking.figures import figures_of
 from archdiff.harness.checking.opening import described, unloadable
 from archdiff.harness.checking.oracle import STORED, Expectation, Oracle
-from archdiff.harness.checking.production import THREADED_SETS, run_sets, with_least_history
+from archdiff.harness.checking.production import run_sets, with_least_history
 from archdiff.harness.checking.sets import InputSet, input_sets, why_mute
 from archdiff.harness.checking.witnesses import Witnesses
 from archdiff.harness.compare import compare
@@ -30,6 +30,8 @@ from archdiff.harness.triage.pipeline import Sighting, Triage
 from archdiff.reports.results import Answer, Verdict
 
 RANKS = ("safe", "undecided", "unsafe")
+THREADED_SETS, SLOW_SECONDS = 4, 20
+"""On several threads each set runs many times. So only a few do, and of a slow model only one."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,9 @@ class Examination:
             alike = replace(route, threads=1)
             if any(key[1] == alike and row.answer.blocks for key, row in kept.items()):
                 continue
-            is_repeat = route.threads > 1 and any(key[1] == alike for key in kept)
-            artifacts = [each.artifact for each in expected][: THREADED_SETS if is_repeat else None]
+            earlier = [row.trial.outcome.seconds for key, row in kept.items() if key[1] == alike]
+            count = None if not earlier else 1 if max(earlier) > SLOW_SECONDS else THREADED_SETS
+            artifacts = [each.artifact for each in expected][:count]
             trials = run_sets(self._executor, route, artifacts, self._given.model.stateful)
             blank = replace(self._blank(route), compared_with=expected[0].source, **figures_of(trials))
             blank = blank if any(trial.outcome.status == "ok" for trial in trials) else self._blank(route)

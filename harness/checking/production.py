@@ -10,9 +10,6 @@ from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 
-THREADED_SETS = 4
-"""On several threads each set runs many times."""
-
 
 def run_sets(executor: Executor, route: Route, artifacts: Sequence[Artifact], fresh: bool) -> list[Trial]:
     """A trial for each set, in order, up to one that could not run. With `fresh`, each is the first run of a load."""
