@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections import Counter, defaultdict
 
+from archdiff.generators.families import OPEN_FAMILIES
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.model import Model
 from archdiff.generators.simplify import subgraph
@@ -33,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--family", default=",".join(OPEN_FAMILIES), help="a comma list; each gets the same share")
     parser.add_argument("--optimize", action="store_true", help="show what fails only with optimizations on")
     parser.add_argument("--examples", type=int, default=1, help="how many models to print for each failure")
     options = parser.parse_args()
@@ -40,7 +42,7 @@ def main() -> None:
     runtime = IsolatedRuntime()
     verdicts: Counter[str] = Counter()
     failures: dict[tuple[str, str], list[Model]] = defaultdict(list)
-    for model in campaign(options.models, options.seed, runtime.probed_focus()):
+    for model in campaign(options.models, options.seed, runtime.probed_focus(), options.family.split(",")):
         verdict, _ = runtime.judge(model, options.optimize)
         verdicts[verdict] += 1
         if verdict not in NO_FINDING and not (options.optimize and runtime.judge(model)[0] not in NO_FINDING):

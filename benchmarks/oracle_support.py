@@ -4,32 +4,39 @@ from __future__ import annotations
 
 import multiprocessing
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
 
 from archdiff.generators.artifact import Artifact
+from archdiff.generators.copying import SPECIAL_TYPES, TYPE_BLIND
 from archdiff.generators.draw import Draw
+from archdiff.generators.families import STEERED
 from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET, Focus
 from archdiff.generators.formats.onnx import write
 from archdiff.generators.model import Model
-from archdiff.generators.probes import probe_models, single_op_model
+from archdiff.generators.probes import probe_models, single_op_model, special_probes
 from archdiff.generators.steering import Steering
 from archdiff.harness.compare import compare
 from archdiff.harness.guest.adapter import Job, Unsupported
+from archdiff.harness.guest.runs import runs
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
 
+ATTEMPTS = 20
 Outcome = tuple[str, str]
 """A verdict and its detail."""
 
 
-def campaign(count: int, seed: int, focus: Focus) -> Iterator[Model]:
-    """Steered models, of the families `random` and `fusion` in turn."""
+def campaign(count: int, seed: int, focus: Focus, families: Sequence[str] = ("random", "fusion")) -> Iterator[Model]:
+    """Steered models, of the families in turn."""
     steering = Steering(seed)
     for index in range(count):
-        model = Draw(("random", "fusion")[index % 2], steering.focus(index, focus), f"{seed}/{index}").model()
+        family = families[index % len(families)]
+        steered = steering.focus(index, focus) if family in STEERED else focus
+        draws = (Draw(family, steered, f"{seed}/{index}" + "+" * attempt) for attempt in range(ATTEMPTS))
+        model = next(filter(None, map(Draw.model, draws)), None)
         if model is None:
             raise RuntimeError(f"model {index} was rejected")
         steering.observe(model)
@@ -49,7 +56,7 @@ class IsolatedRuntime:
         self.version: str = self._pipe.recv()
 
     def run(self, artifact: Artifact, optimize: bool) -> list[np.ndarray] | Outcome:
-        self._pipe.send((artifact.files, artifact.inputs, artifact.outputs, optimize))
+        self._pipe.send((artifact.files, artifact.inputs, artifact.outputs, artifact.before, optimize))
         try:
             return self._pipe.recv()
         except EOFError:
@@ -69,7 +76,9 @@ class IsolatedRuntime:
             return model is not None and self.judge(model)[0] == "pass"
 
         opset = next(filter(loads, range(NEWEST_OPSET, OLDEST_OPSET - 1, -1)))
-        probes = probe_models("onnx", opset, all_dtypes=True)
+        probes = list(probe_models("onnx", opset, all_dtypes=True))
+        for special in SPECIAL_TYPES["onnx"]:
+            probes += [(op, special, model) for op, model in special_probes("onnx", opset, special, TYPE_BLIND)]
         lacking = frozenset((op, dtype) for op, dtype, model in probes if self.judge(model)[0] == "unsupported")
         return Focus(max_opset=opset, avoid=lacking)
 
@@ -79,9 +88,10 @@ def _serve(pipe: Connection) -> None:
     pipe.send(runtime.start())
     with tempfile.TemporaryDirectory() as scratch:
         while True:
-            files, inputs, outputs, optimize = pipe.recv()
+            files, inputs, outputs, before, optimize = pipe.recv()
             job = Job("onnx", files, inputs, outputs, (), optimize, Path(scratch))
             try:
-                pipe.send(list(runtime.run(runtime.load(job), job)))
+                *_, (_, _, tensors) = runs(runtime, job, before)
+                pipe.send(tensors)
             except Exception as error:
                 pipe.send(("unsupported" if isinstance(error, Unsupported) else "error", str(error)))

@@ -17,8 +17,9 @@ class Inexpressible(Exception):
 class Bounded:
     """A tensor's true value, and how far from it a correct runtime may be.
 
-    `value` is float64 for a float `dtype`, and `dtype` itself otherwise. `error` is an absolute bound for each
-    element, in `value`'s shape: 0 demands equality and infinity leaves the element out. None means 0 everywhere.
+    `value` is float64 for a float `dtype`, int8 for 4-bit integers, and `dtype` itself otherwise. `error` is an
+    absolute bound for each element, in `value`'s shape: 0 demands equality and infinity leaves the element out. None
+    means 0 everywhere.
     """
 
     value: np.ndarray
@@ -59,6 +60,8 @@ class Artifact:
     """Sets of inputs that run first, on the same load."""
     seconds: float = 0.0
     """How long it takes without emulation, if that is known."""
+    threads: int = 1
+    """More than one if the model is large enough for a runtime to share its work among that many."""
 
     @property
     def expected(self) -> Reading:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from archdiff.generators.artifact import Bounded
+from archdiff.generators.dtypes import FLOATING, carrier
 from archdiff.generators.graph import InvalidGraph
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
@@ -31,11 +32,11 @@ def require(condition: Any, problem: str) -> None:
 
 def exact(data: Array) -> Bounded:
     data = np.asarray(data)
-    return Bounded(data.astype(np.float64) if data.dtype.kind == "f" else data, data.dtype)
+    return Bounded(data.astype(carrier(data.dtype), copy=False), data.dtype)
 
 
 def is_float(x: Bounded) -> bool:
-    return x.dtype.kind == "f"
+    return x.dtype in FLOATING
 
 
 def is_exact(x: Bounded) -> bool:
@@ -62,7 +63,7 @@ def rounded(
     dtype: np.dtype,
     carried: Array = 0.0,
     *,
-    steps: float = 2,
+    steps: Array = 2,
     slack: float = 0,
     scale: Array = None,
     exact_where: Array = False,

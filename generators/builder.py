@@ -12,18 +12,20 @@ from hypothesis import strategies as st
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from archdiff.generators.artifact import Bounded
-from archdiff.generators.bounds import exact, require
+from archdiff.generators.bounds import exact, is_float, require
 from archdiff.generators.choices import Choices, Source, hypothesis_source
+from archdiff.generators.containers import Container
+from archdiff.generators.dtypes import NAMES, dtype_of
 from archdiff.generators.focus import DAMPING, NEWEST_OPSET, OLDEST_OPSET, Focus
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model, evaluate_node
-from archdiff.generators.registry import lookup
-from archdiff.generators.schemas import NAMES
+from archdiff.generators.registry import lookup, main_input
 from archdiff.generators.values import STYLES, Shape, tensor_data
 
 Style = str | tuple[float, float] | None
 
 MAX_ELEMENTS = 4096
+MAX_LARGE_ELEMENTS = 1 << 19
 MAX_RANK = 6
 _SEEDS = 1 << 16
 _ENCODINGS: tuple[Encoding, ...] = ("raw", "raw", "raw", "typed", "attribute", "external", "sparse")
@@ -58,16 +60,18 @@ class Tensor:
 
     @property
     def is_float(self) -> bool:
-        return self.bounded.dtype.kind == "f"
+        return is_float(self.bounded)
 
 
 class Builder(Choices):
     def __init__(self, source: Source, focus: Focus, opset: int | None = None) -> None:
-        super().__init__(source)
+        super().__init__(source, focus.large)
         self.focus = focus
         self.newest_opset = min(focus.max_opset, NEWEST_OPSET)
         self.opset = opset or self.integer(OLDEST_OPSET, self.newest_opset)
         """May be changed until the first node is added."""
+        self.old_opset = 0
+        """The opset below 13 that the model is to be written in, if any."""
         self.plain = focus.dialect != "onnx"
         """Whether to keep to what formats other than ONNX can say."""
         self.layered = focus.dialect in ("caffe", "keras")
@@ -91,7 +95,7 @@ class Builder(Choices):
             # 64-bit integers mostly go wrong by a detour through something narrower.
             more = ("wide",) * 6 if dtype in ("int64", "uint64") else ()
             style = self.choice(STYLES[:-1] if self.plain else STYLES + more)
-        return tensor_data(tuple(shape), np.dtype(dtype), style, self.integer(0, _SEEDS - 1))
+        return tensor_data(tuple(shape), dtype_of(dtype), style, self.integer(0, _SEEDS - 1))
 
     def input(self, shape: Sequence[int], dtype: Any = "float32", style: Style = None) -> Tensor:
         return self.feed(self.data(shape, dtype, style))
@@ -104,7 +108,7 @@ class Builder(Choices):
         return self.tensors[-1]
 
     def constant(self, data: Any, dtype: Any = None) -> Tensor:
-        array = np.asarray(data, dtype)
+        array = np.asarray(data, None if dtype is None else dtype_of(dtype))
         name = f"c{len(self._constants)}"
         # A model has one special encoding, so that a fault in it shows apart from the others.
         special = self._encoding != "raw" and not self.one_in(4)
@@ -145,11 +149,12 @@ class Builder(Choices):
         node = Node(op, tuple(names), made, given)
         results = evaluate_node(node, self._values, self.opset, self._disputes)
         self.nodes.append(node)
-        self.tensors += map(self._define, made, results)
-        return self.tensors[-outputs:]
+        defined = list(map(self._define, made, results))
+        self.tensors += [x for x in defined if not isinstance(x.bounded, Container)]
+        return defined
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
-        return self.add("Cast", x, to=np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self.add("Cast", x, to=np_dtype_to_tensor_dtype(dtype_of(dtype)))
 
     def apply(self, op: str, x: Tensor) -> Tensor:
         """Adds an op to x as its own strategy draws it."""
@@ -186,10 +191,22 @@ class Builder(Choices):
             tuple(x for x in self._constants if x.name in used),
             tuple(self.nodes),
             tuple(dict.fromkeys(wanted)),
-            self.opset,
+            self.old_opset or self.opset,
         )
         alive = used.union(made)
         return Model.evaluated(graph, {k: v for k, v in self._values.items() if k in alive}, self._disputes)
+
+    def nested(self) -> Builder:
+        """A builder for the body of a node."""
+        inner = Builder(self._source, self.focus, self.opset)
+        inner.large, inner._dynamic_batch = self.large, False
+        return inner
+
+    def body(self, *outputs: Tensor) -> Graph:
+        """The graph with all inputs, used or not, and just these outputs."""
+        names = tuple(x.name for x in outputs)
+        graph = Graph(tuple(self._inputs), tuple(self._constants), tuple(self.nodes), names, self.opset)
+        return graph.pruned(keep_inputs=True)
 
     def _define(self, name: str, value: Bounded) -> Tensor:
         self._values[name] = value
@@ -198,13 +215,13 @@ class Builder(Choices):
     def _vet(self, nodes: Sequence[Node]) -> None:
         if self._disputes:
             self.finish()  # the step must be defined under the other readings too
+        limit = MAX_LARGE_ELEMENTS if self.large else MAX_ELEMENTS
         for node in nodes:
-            if self.focus.avoid and node.inputs:
-                main = self._values[node.inputs[lookup(node.op).main]]
-                require((node.op, NAMES[main.dtype]) not in self.focus.avoid, "avoided")
+            if self.focus.avoid and (main := main_input(node)):
+                require((node.op, NAMES[self._values[main].dtype]) not in self.focus.avoid, "avoided")
             for name in node.outputs:
                 result = self._values[name]
-                require(result.value.size <= MAX_ELEMENTS and result.value.ndim <= MAX_RANK, "too large")
+                require(result.value.size <= limit and result.value.ndim <= MAX_RANK, "too large")
                 require(not _mostly_unchecked(result), "rounding decides the result")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -16,6 +17,9 @@ Source = Callable[[int], int]
 
 _LENGTHS = (2, 3, 1, 4, 2, 3, 1, 4, 5, 6, 7, 8)
 _LONG_LENGTHS = (9, 15, 16, 17, 19, 31, 32, 33, 35, 65, 67)  # around the vector widths
+_LARGE_LENGTHS = (64, 65, 96, 127, 128, 130, 200, 256, 257, 384, 513)  # around the kernels' block sizes
+_LARGE_SIDES = (16, 17, 24, 28, 31, 32, 33, 48, 56, 64)
+_LARGE_SIZES = (20_000, 33_000, 70_000, 140_000)
 
 
 @lru_cache(maxsize=4096)
@@ -30,8 +34,10 @@ def hypothesis_source(draw: st.DrawFn) -> Source:
 
 
 class Choices:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, large: bool = False) -> None:
         self._source = source
+        self.large = large
+        """Whether shapes and widths are to reach blocked and threaded kernels."""
 
     def integer(self, low: int, high: int) -> int:
         return low + self._source(high - low) if high > low else low
@@ -69,10 +75,27 @@ class Choices:
         count = self.integer(min(at_least, rank), rank)
         return [self.signed(rest.pop(self.integer(0, len(rest) - 1)), rank) for _ in range(count)]
 
+    def width(self, usual: Sequence[int], most: int = _LARGE_LENGTHS[-1]) -> int:
+        """A length that an op is free to choose, such as its number of filters. `most` limits only a large one."""
+        large = [n for n in (*_LARGE_SIDES, *_LARGE_LENGTHS) if n <= most] if self.large else ()
+        return self.choice(large if large and self.integer(0, 4) else usual)
+
+    def _large_shape(self, rank: int) -> Shape:
+        """One axis takes up what the others leave of a drawn size. From rank 4, the first is a small batch."""
+        lengths = [self.choice((1, 1, 2, 3))] if rank > 3 else []
+        options = {2: (*_LARGE_LENGTHS, 1, 3, 8), 3: (*_LARGE_SIDES, 1, 3), 4: (*_LARGE_SIDES, 3, 8)}
+        lengths += self.each(options.get(rank, (4, 5, 8, 9, 16)), max(rank - len(lengths) - 1, 0))
+        rest = -(-self.choice(_LARGE_SIZES) // math.prod(lengths))
+        rest += -rest % 8 if self.one_in(2) else 0
+        lengths.insert(self.integer(int(rank > 3), rank - 1), rest)
+        return tuple(lengths)
+
     def shape(self, rank: int, empty: bool = False) -> Shape:
         """A small shape. Some are square, some have a long axis, and with `empty` a few have no elements."""
         if rank == 0:
             return ()
+        if self.large:
+            return self._large_shape(rank)
         lengths = list(self.each(_LENGTHS if rank < 5 else _LENGTHS[:4], rank))
         edge = self.integer(0, 24)
         if edge in (15, 16, 17):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import onnx.defs
 
 OLDEST_OPSET = 13
+"""The oldest whose ops the reference knows. The ONNX writer can spell them for opsets from OLDEST_WRITTEN."""
+OLDEST_WRITTEN = 7
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
 DAMPING = 8
 DIALECTS = ("onnx", "tensorflow", "caffe", "keras")
@@ -27,6 +29,10 @@ class Focus:
     """An attribute that the first of them should have, as "name" or "name=value"."""
     damped: frozenset[frozenset[str]] = frozenset()
     """Sets of ops, or single encodings, that keep showing a known fault. They are put into one model less often."""
+    ops: tuple[str, ...] = ()
+    """If any are given, a random model starts with one of them."""
+    large: bool = False
+    """Whether to draw shapes that reach blocked and threaded kernels."""
 
     def __post_init__(self) -> None:
         if self.dialect not in DIALECTS:

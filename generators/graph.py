@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +23,13 @@ class Input:
     name: str
     data: np.ndarray
     dynamic_batch: bool = False
+    dynamic_axes: tuple[int, ...] = ()
+    before: np.ndarray | None = None
+    """What an earlier run on the same load is fed, if not `data`. Its shape may differ on the dynamic axes."""
+
+    @property
+    def earlier(self) -> np.ndarray:
+        return self.data if self.before is None else self.before
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +43,18 @@ class Constant:
 class Node:
     """One op. Those with an ONNX name follow ONNX at the graph's opset; "" is an optional input left out.
 
-    Attribute values are ints, floats, strings, tuples of those, or arrays.
+    Attribute values are ints, floats, strings, tuples of those, arrays, or graphs. Such a body sees nothing of the
+    graph around it: what it uses from there comes last among its inputs, and among the node's.
     """
 
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        return {name: value for name, value in self.attrs.items() if isinstance(value, Graph)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,3 +66,29 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
     opset: int = 13
+    """Below 13, nodes still have that opset's form and meaning, and the writer spells them the old way."""
+
+    @property
+    def runs_twice(self) -> bool:
+        return any(each.before is not None for each in self.inputs)
+
+    def graphs(self) -> Iterator[Graph]:
+        """This one, and the bodies at any depth."""
+        yield self
+        for node in self.nodes:
+            for body in node.bodies.values():
+                yield from body.graphs()
+
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes]
+
+    def pruned(self, keep_inputs: bool = False) -> Graph:
+        """Without what no output needs."""
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(filter(None, node.inputs))
+                nodes.append(node)
+        inputs = tuple(each for each in self.inputs if keep_inputs or each.name in needed)
+        constants = tuple(each for each in self.constants if each.name in needed)
+        return replace(self, inputs=inputs, constants=constants, nodes=tuple(reversed(nodes)))

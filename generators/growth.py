@@ -10,6 +10,7 @@ from archdiff.generators import formats
 from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.containers import Container
 from archdiff.generators.focus import DAMPING, Focus
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.ops.reshaping import factors
@@ -17,16 +18,22 @@ from archdiff.generators.registry import Op, all_ops, is_onnx, lookup
 
 _SIMPLEST = ("Relu", "Add", "Identity")
 _RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)
-_FORMATS = {"tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
+_FORMATS = {"onnx": "onnx", "tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
 
 
 def drawable_ops(dialect: str) -> list[Op]:
     """The ops of random models, simplest first."""
     allowed = None if dialect == "onnx" else formats.dialect_ops(dialect)
-    ops = [op for op in all_ops().values() if op.random and (allowed is None or op.name in allowed)]
+    ops = [op for op in all_ops().values() if op.random and not op.group and (allowed is None or op.name in allowed)]
     if allowed is None:  # the installed onnx may be older than an op
         ops = [op for op in ops if op.lower or is_onnx(op.name)]
     return sorted(ops, key=lambda op: ((*_SIMPLEST, op.name).index(op.name), op.name))
+
+
+def grouped_ops(*groups: str) -> list[Op]:
+    """The ops of these groups, or of all. Only ONNX can hold them."""
+    ops = [op for op in all_ops().values() if op.group and op.random and (op.group in groups or not groups)]
+    return sorted(ops, key=lambda op: op.name)
 
 
 def usable_dtypes(op: Op, focus: Focus, opset: int) -> tuple[str, ...]:
@@ -74,7 +81,7 @@ def fresh_input(b: Builder, op: Op, dtype: str = "") -> Tensor:
     dtype = dtype or draw_dtype(b, usable_dtypes(op, b.focus, b.opset))
     low, high = _ranks(b, op)
     preferred = (4, 4, 4, 4, 2) if b.layered else (4, 2, 4, 3, 1, 4) if b.plain else _RANKS
-    ranks = [rank for rank in preferred if low <= rank <= high]
+    ranks = [rank for rank in preferred if max(low, b.large) <= rank <= high]
     shape = b.shape(b.choice(ranks or [low]), empty=op.empty and not b.plain)
     if op.domain is None:
         return b.input(shape, dtype, b.choice(op.edges) if op.edges and not b.plain and b.integer(0, 2) else None)
@@ -98,6 +105,7 @@ def _in_domain(op: Op, x: Tensor) -> bool:
 def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
     """x, behind the Cast, Reshape and Clip that the op needs."""
     require(op.empty or x.size, "an empty tensor")
+    require(not isinstance(x.bounded, Container), "no tensor")
     dtypes = usable_dtypes(op, b.focus, b.opset)
     if x.dtype not in dtypes:
         require(not b.layered, "layers have one dtype")
@@ -132,7 +140,7 @@ def extend(b: Builder, name: str, x: Tensor | None = None, dtype: str = "") -> T
 
 def require_expressible(b: Builder) -> None:
     """Asks the dialect's writer about the model so far, so that its limits need not be repeated in the strategies."""
-    if b.plain:
+    if b.plain or b.old_opset:
         try:
             formats.write(b.finish(), _FORMATS[b.focus.dialect])
         except Inexpressible as refusal:

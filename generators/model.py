@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from archdiff.generators import schemas
 from archdiff.generators.artifact import Bounded, Reading
-from archdiff.generators.bounds import error_of, exact, require
-from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
-from archdiff.generators.registry import Call, is_onnx, lookup
+from archdiff.generators.bounds import error_of, exact, is_float, require
+from archdiff.generators.containers import Container, layouts_of, tensors_in
+from archdiff.generators.dtypes import NAMES, ORDINARY, carrier
+from archdiff.generators.focus import OLDEST_OPSET
+from archdiff.generators.graph import Graph, InvalidGraph, Node
+from archdiff.generators.registry import Call, Op, is_onnx, lookup
+
+THREADED_FROM = 1 << 14
+"""Runtimes keep tensors with fewer elements on one thread."""
+THREADS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,13 +30,39 @@ class Model:
     values: Mapping[str, Bounded]
     """Every tensor, under the first reading."""
     readings: tuple[Reading, ...]
-    """The outputs. There are several readings only where the spec can be read in several ways."""
+    """The outputs' tensors. There are several readings only where the spec can be read in several ways."""
 
     @classmethod
     def of(cls, graph: Graph) -> Model:
         """Evaluates the reference. Raises InvalidGraph if the graph is malformed or its result is undefined."""
         disputes: set[str] = set()
-        return cls.evaluated(graph, _evaluate(graph, frozenset(), disputes), disputes)
+        model = cls.evaluated(graph, _evaluate(graph, frozenset(), disputes), disputes)
+        require(model.earlier_values, "the earlier run must be defined too")
+        return model
+
+    @cached_property
+    def earlier_values(self) -> Mapping[str, Bounded]:
+        """Every tensor in the run that comes first."""
+        if not self.graph.runs_twice:
+            return self.values
+        for x in self.graph.inputs:
+            changed = {
+                axis for axis, pair in enumerate(zip(x.data.shape, x.earlier.shape, strict=False)) if len({*pair}) > 1
+            }
+            alike = (x.data.dtype, x.data.ndim) == (x.earlier.dtype, x.earlier.ndim)
+            require(alike and changed <= {*x.dynamic_axes}, "only dynamic axes may change between runs")
+        values = evaluate(self.graph, [exact(x.earlier) for x in self.graph.inputs], frozenset(), set())
+        require(all(x.value.ndim == self.values[name].value.ndim for name, x in values.items()), "a rank changes")
+        return values
+
+    @property
+    def layouts(self) -> list[Any] | None:
+        return layouts_of(self.values[name] for name in self.graph.outputs)
+
+    @property
+    def threads(self) -> int:
+        """How many are worth running it on."""
+        return THREADS if any(x.value.size >= THREADED_FROM for x in self.values.values()) else 1
 
     @classmethod
     def evaluated(cls, graph: Graph, values: Mapping[str, Bounded], disputes: set[str]) -> Model:
@@ -35,44 +70,58 @@ class Model:
         made = {name for node in graph.nodes for name in node.outputs}
         require(graph.outputs and made.issuperset(graph.outputs), "every output must be made by a node")
         require(len(set(graph.outputs)) == len(graph.outputs), "an output is listed twice")
-        readings = [tuple(values[name] for name in graph.outputs)]
+        readings = [tuple(tensors_in(values[name] for name in graph.outputs))]
         for size in range(1, len(disputes) + 1):
             for chosen in combinations(sorted(disputes), size):
                 other = _evaluate(graph, frozenset(chosen), set())
-                reading = tuple(other[name] for name in graph.outputs)
+                reading = tuple(tensors_in(other[name] for name in graph.outputs))
                 if not any(all(map(_same, reading, earlier)) for earlier in readings):
                     readings.append(reading)
         return cls(graph, values, tuple(readings))
 
     def __repr__(self) -> str:
         def typed(name: str) -> str:
-            return f"{name}: {self.values[name].dtype}{list(self.values[name].shape)}"
+            x = self.values[name]
+            return f"{name}: {schemas.type_of(x) if isinstance(x, Container) else NAMES[x.dtype] + str(list(x.shape))}"
+
+        def shown(value: Any) -> str:
+            if isinstance(value, Graph):
+                return f"<{' '.join(node.op for node in value.all_nodes())}>"
+            return repr(np.asarray(value).tolist())
 
         small = {c.name: str(c.data.tolist()) for c in self.graph.constants if c.data.size <= 8 and c.data.ndim <= 1}
         constants = {c.name: small.get(c.name) or typed(c.name) for c in self.graph.constants}
         lines = [f"Model(opset {self.graph.opset}; {', '.join(typed(x.name) for x in self.graph.inputs)})"]
         for node in self.graph.nodes:
             arguments = [constants.get(name, name or "_") for name in node.inputs]
-            arguments += [f"{key}={np.asarray(value).tolist()!r}" for key, value in node.attrs.items()]
+            arguments += [f"{key}={shown(value)}" for key, value in node.attrs.items()]
             lines.append(f"  {', '.join(map(typed, filter(None, node.outputs)))} = {node.op}({', '.join(arguments)})")
         return "\n".join([*lines, f"  return {', '.join(self.graph.outputs)}"])
 
 
 def _same(a: Bounded, b: Bounded) -> bool:
-    return np.array_equal(a.value, b.value, equal_nan=True) and bool(np.allclose(error_of(a), error_of(b), atol=0))
+    equal = np.array_equal(a.value, b.value, equal_nan=is_float(a))
+    return equal and bool(np.allclose(error_of(a), error_of(b), atol=0))
 
 
 def _evaluate(graph: Graph, second_readings: frozenset[str], disputes: set[str]) -> dict[str, Bounded]:
+    return evaluate(graph, [exact(x.data) for x in graph.inputs], second_readings, disputes)
+
+
+def evaluate(
+    graph: Graph, inputs: Sequence[Bounded], second_readings: frozenset[str], disputes: set[str]
+) -> dict[str, Bounded]:
+    """Every tensor of the graph, for these inputs."""
     values: dict[str, Bounded] = {}
 
     def define(name: str, value: Bounded) -> None:
         require(name not in values, f"{name} is defined twice")
         values[name] = value
 
-    sources: tuple[Input | Constant, ...] = (*graph.inputs, *graph.constants)
-    for source in sources:
-        require(source.data.dtype in schemas.NAMES, f"{source.name} has the unknown dtype {source.data.dtype}")
-        define(source.name, exact(source.data))
+    sources = [(x.name, value) for x, value in zip(graph.inputs, inputs, strict=True)]
+    for name, value in (*sources, *((each.name, exact(each.data)) for each in graph.constants)):
+        require(value.dtype in NAMES, f"{name} has the unknown dtype {value.dtype}")
+        define(name, value)
     for node in graph.nodes:
         results = evaluate_node(node, values, graph.opset, disputes, second_readings)
         for name, result in zip(node.outputs, results, strict=True):
@@ -89,12 +138,13 @@ def evaluate_node(
     second_readings: frozenset[str] = frozenset(),
 ) -> list[Bounded]:
     """The node's outputs. The disputes that it meets are added to `disputes`."""
-    spec = lookup(node.op)
+    spec, opset = lookup(node.op), max(opset, OLDEST_OPSET)
     try:
         inputs = [_admitted(values[name], spec.specials) if name else None for name in node.inputs]
-        if is_onnx(node.op):
-            dtypes = tuple(x and x.dtype for x in inputs)
-            problem = schemas.misuse(node.op, opset, dtypes, tuple(node.attrs), len(node.outputs))
+        require(_can_compute(spec, inputs), "this type is not modelled")
+        if is_onnx(node.op) and not node.bodies:
+            types = tuple(x and schemas.type_of(x) for x in inputs)
+            problem = schemas.misuse(node.op, opset, types, tuple(node.attrs), len(node.outputs))
             require(not problem, problem)
         with np.errstate(all="ignore"):
             made = spec.reference(
@@ -108,15 +158,25 @@ def evaluate_node(
         raise InvalidGraph(f"{node.op}: {error}") from error
 
 
+def _can_compute(spec: Op, inputs: Sequence[Bounded | None]) -> bool:
+    """Narrow types and strings are only copied, compared and converted, unless an op was written for them."""
+    if not is_onnx(spec.name) and any(isinstance(x, Container) for x in inputs):
+        return False
+    takes_any = spec.group or spec.specials == "all" or spec.name in ("QuantizeLinear", "DequantizeLinear")
+    return bool(takes_any) or all(x is None or x.dtype in ORDINARY for x in inputs)
+
+
 def _admitted(x: Bounded, specials: str) -> Bounded:
-    if specials == "all" or x.dtype.kind != "f" or np.isfinite(x.value).all():
+    if specials == "all" or not is_float(x) or np.isfinite(x.value).all():
         return x
     unhandled = np.isnan(x.value) if specials == "infinity" else ~np.isfinite(x.value)
     return Bounded(np.where(unhandled, 0.0, x.value), x.dtype, np.where(unhandled, np.inf, error_of(x)))
 
 
 def _tidy(x: Bounded) -> Bounded:
-    value = np.asarray(x.value, np.float64 if x.dtype.kind == "f" else x.dtype)
+    if isinstance(x, Container):
+        return replace(x, items=tuple(map(_tidy, x.items)))
+    value = np.asarray(x.value, carrier(x.dtype))
     if x.error is None or not x.error.any():
         return Bounded(value, x.dtype)
     error = np.asarray(np.fmin(x.error, np.inf))  # NaN, from infinity times zero, becomes infinity

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -47,6 +47,16 @@ class Call:
         """Files hold float attributes as float32, so they come rounded to that."""
         value = self.attrs.get(name, default)
         return float(np.float32(value)) if isinstance(value, float) else value
+
+    def floats(self, name: str, default: Any = None) -> np.ndarray:
+        """A list of floats, rounded likewise."""
+        return np.array(self.attrs[name] if default is None else self.attrs.get(name, default), np.float32)
+
+    def using(self, op: str, *inputs: Bounded | None, **attrs: Any) -> Bounded:
+        """The first output of another op, for one that is defined by it."""
+        given = {name: value for name, value in attrs.items() if value is not None}
+        made = lookup(op).reference(replace(self, op=op, inputs=inputs, attrs=given, outputs=1))
+        return made if isinstance(made, Bounded) else made[0]
 
     def known(self, position: int) -> np.ndarray:
         """An input that steers the op, such as indices, and so must not depend on rounding."""
@@ -114,11 +124,15 @@ class Op:
     """How often they do: ops with many attributes need more draws."""
     lower: Lowering | None = None
     """For an op that ONNX lacks: (node, all values, opset) to ONNX nodes and constants with the same outputs."""
+    group: str = ""
+    """Only the families that ask for this group draw it. Its `dtypes` are those that `draw` takes, whatever the schema."""
 
     def dtypes_at(self, opset: int) -> tuple[str, ...]:
         if opset < self.since:
             return ()
-        if not is_onnx(self.name):
+        if self.group and is_onnx(self.name) and not schemas.schema(self.name, opset):
+            return ()
+        if self.group or not is_onnx(self.name):
             return self.dtypes or ("float32",)
         allowed = schemas.input_dtypes(self.name, opset, self.main)
         return allowed if self.dtypes is None else tuple(name for name in self.dtypes if name in allowed)
@@ -154,6 +168,11 @@ def _load_built_in() -> None:
 def all_ops() -> Mapping[str, Op]:
     _load_built_in()
     return _OPS
+
+
+def main_input(node: Node) -> str:
+    """The input whose dtype counts as the node's, or "" if it has none."""
+    return next(filter(None, node.inputs[lookup(node.op).main :]), "")
 
 
 def lookup(name: str) -> Op:

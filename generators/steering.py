@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from archdiff.generators import schemas
+from archdiff.generators.dtypes import NAMES
 from archdiff.generators.focus import NEWEST_OPSET, Focus
 from archdiff.generators.graph import Node
 from archdiff.generators.growth import drawable_ops, usable_dtypes
 from archdiff.generators.model import Model
-from archdiff.generators.registry import Op, all_ops
+from archdiff.generators.registry import Op, lookup, main_input
 
 _CANDIDATES = 8
 _MAX_DAMPED = 64
-_FREE_TEXT = ("equation",)
+_FREE_TEXT = ("equation", "pattern", "default_string", "delimiter")
 _NUMBERED_CHOICES = ("to", "p")
 
 
@@ -61,9 +62,8 @@ class Steering:
         makers = {name: node.op for node in model.graph.nodes for name in node.outputs}
         for node in model.graph.nodes:
             self._seen["ops"][node.op] += 1
-            if node.inputs:
-                main = model.values[node.inputs[all_ops()[node.op].main]]
-                self._seen["dtypes"][f"{node.op}:{schemas.NAMES[main.dtype]}"] += 1
+            if main := main_input(node):
+                self._seen["dtypes"][f"{node.op}:{NAMES[model.values[main].dtype]}"] += 1
             for key in attribute_keys(node):
                 if not self._seen["attributes"][f"{node.op}.{key}"]:
                     self._attributes.setdefault(node.op, []).append(key)
@@ -84,7 +84,8 @@ class Steering:
     def _menu(self, base: Focus) -> list[tuple[Op, tuple[str, ...]]]:
         if base not in self._menus:
             opset = min(base.max_opset, NEWEST_OPSET)
-            usable = [(op, usable_dtypes(op, base, opset)) for op in drawable_ops(base.dialect)]
+            ops = map(lookup, base.ops) if base.ops else drawable_ops(base.dialect)
+            usable = [(op, usable_dtypes(op, base, opset)) for op in ops]
             self._menus[base] = [(op, dtypes) for op, dtypes in usable if dtypes]
         return self._menus[base]
 
@@ -97,7 +98,7 @@ class Steering:
             dtype = rng.choice(dtypes)
             return f"{op.name}:{dtype}", (op.name,), dtype, ""
         if kind == "pairs":
-            consumer = rng.choice(menu)[0].name
+            consumer = rng.choice(self._menu(replace(base, ops=(), damped=frozenset())) if base.ops else menu)[0].name
             return f"{op.name}>{consumer}", (op.name, consumer), "", ""
         schema = schemas.schema(op.name, min(base.max_opset, NEWEST_OPSET))
         known = sorted({*(schema.attributes if schema else ()), *self._attributes.get(op.name, ())})

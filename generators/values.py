@@ -4,22 +4,37 @@ from __future__ import annotations
 
 import numpy as np
 
+from archdiff.generators.dtypes import FLOATING, ORDINARY, STRING, limits
+
 Shape = tuple[int, ...]
 
 STYLES = ("plain",) * 9 + ("ties",) * 3 + ("negative", "positive", "wide", "wide", "sparse", "tiny", "special")
 """What to draw from when any data will do. docs/generators.md says what each style is for."""
+WORDS = ("cat", "dog", "", "Cat", "a b", "fraud", "naïve", "ÉTÉ", "x,y,,z", " two  words ", "日本", "0", "long " * 9)
+"""Some are empty, some not ASCII, and one is too long for a C++ string to hold in place."""
 
 
 def tensor_data(shape: Shape, dtype: np.dtype, style: str | tuple[float, float], seed: int) -> np.ndarray:
     """`style` is one of STYLES, "full" for an integer type's whole range, or a closed range."""
     rng = np.random.Generator(np.random.PCG64(seed))
-    if dtype.kind == "b":
+    if dtype == STRING:
+        data = np.array(WORDS, STRING)[rng.integers(0, 3 if style == "ties" else len(WORDS), shape)]
+    elif dtype not in ORDINARY:
+        data = _narrow(rng, shape, dtype, style)
+    elif dtype.kind == "b":
         data = rng.random(shape) < {"negative": 0.0, "positive": 1.0, "sparse": 0.2}.get(str(style), 0.5)
     elif dtype.kind == "f":
         data = _floats(rng, shape, dtype, style)
     else:
         data = _integers(rng, shape, dtype, style)
     return np.asarray(data).astype(dtype)
+
+
+def _narrow(rng: np.random.Generator, shape: Shape, dtype: np.dtype, style: str | tuple[float, float]) -> np.ndarray:
+    low, high = limits(dtype)
+    if dtype in FLOATING:
+        return np.clip(_floats(rng, shape, dtype, style), low, high)
+    return rng.integers(low, high, shape, np.int8, endpoint=True)
 
 
 def _floats(rng: np.random.Generator, shape: Shape, dtype: np.dtype, style: str | tuple[float, float]) -> np.ndarray:

@@ -7,11 +7,16 @@ from collections.abc import Callable
 from hypothesis.strategies import SearchStrategy
 
 from archdiff.generators.families.batchnorm_first import batchnorm_first
+from archdiff.generators.families.dynamic import dynamic_models
 from archdiff.generators.families.empty_scale import empty_scale
 from archdiff.generators.families.fusion import fusion_models
+from archdiff.generators.families.large import large_models
+from archdiff.generators.families.narrow import narrow_models
+from archdiff.generators.families.old_opsets import old_opset_models
 from archdiff.generators.families.random import random_models
 from archdiff.generators.families.reshape_pad import reshape_pad
 from archdiff.generators.families.tensor_list import tensor_list
+from archdiff.generators.families.text import text_models
 from archdiff.generators.families.zoomed_interp import zoomed_interp
 from archdiff.generators.focus import Focus
 from archdiff.generators.model import Model
@@ -24,8 +29,17 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "tensor-list": tensor_list,
     "random": random_models,
     "fusion": fusion_models,
+    "large": large_models,
+    "dynamic": dynamic_models,
+    "narrow": narrow_models,
+    "text": text_models,
+    "old-opsets": old_opset_models,
 }
-OPEN_FAMILIES = {"random": 7, "fusion": 5}
-"""Those that use any op, and how many turns each gets for one turn of a named family."""
-ONLY_DIALECT = {"fusion": "onnx"}
-"""Fusion's patterns are those of ONNX optimizers."""
+OPEN_FAMILIES = {"random": 7, "fusion": 5, "large": 1, "dynamic": 2, "narrow": 2, "text": 1, "old-opsets": 2}
+"""Those that follow what the consumer supports, and how many turns each gets for one turn of a named family."""
+ONLY_DIALECT = dict.fromkeys(OPEN_FAMILIES.keys() - {"random", "large", "text"}, "onnx")
+"""Fusion's patterns are those of ONNX optimizers, and the other writers lack what these families draw."""
+STEERED = ("random", "fusion", "large", "dynamic", "old-opsets")
+"""Those whose focus `Steering` should choose."""
+AIMED = ("random", "large", "dynamic")
+"""Those that follow `Focus.ops`."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from hypothesis.strategies import SearchStrategy
 
+from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.focus import Focus
 from archdiff.generators.graph import InvalidGraph
@@ -16,15 +19,17 @@ _MAX_STEPS = 7
 
 
 def random_models(focus: Focus | None = None) -> SearchStrategy[Model]:
-    return built(_build, focus or Focus())
+    return built(random_model, focus or Focus())
 
 
-def _build(b: Builder) -> Model:
-    x = _steered_start(b) if b.focus.chain else None
+def random_model(b: Builder, most_steps: int = _MAX_STEPS) -> Model:
+    chain = b.focus.chain or ((b.choice(b.focus.ops),) if b.focus.ops else ())
+    x = start_with(b, chain, b.focus.dtype, b.focus.attribute) if chain else None
+    require(x or not b.focus.ops, "none of the ops that the focus aims at")
     for _ in range(8):
         x = x or extend(b, draw_op(b))
     x = x or b.add("Identity", b.input((2,)))
-    for step in range(_MAX_STEPS):
+    for step in range(most_steps):
         # Asking before each step lets the shrinker delete one from the middle.
         if b.integer(0, 7 if step == 0 else 2) == 0:
             break
@@ -36,21 +41,21 @@ def _build(b: Builder) -> Model:
     return b.finish()
 
 
-def _steered_start(b: Builder) -> Tensor | None:
-    first, *rest = b.focus.chain
-    dtype = b.focus.dtype
+def start_with(b: Builder, chain: Sequence[str], dtype: str = "", attribute: str = "") -> Tensor | None:
+    """A model's first nodes, each feeding the next, in an opset that has them."""
+    first, *rest = chain
 
     def has_all(opset: int) -> bool:
-        dtypes = [usable_dtypes(lookup(name), b.focus, opset) for name in b.focus.chain]
+        dtypes = [usable_dtypes(lookup(name), b.focus, opset) for name in chain]
         return all(dtypes) and (not dtype or dtype in dtypes[0])
 
     opsets = [opset for opset in range(b.opset, b.newest_opset + 1) if has_all(opset)]
     if not opsets:
         return None
-    b.opset = b.choice(opsets) if opsets[0] != b.opset or b.focus.attribute else b.opset
+    b.opset = b.choice(opsets) if opsets[0] != b.opset or attribute else b.opset
     x = None
     for tries_left in range(3, -1, -1):
-        x = b.attempt(_first_node, b, first, tries_left > 0)
+        x = b.attempt(_first_node, b, first, dtype, attribute if tries_left else "")
         if x is not None:
             break
     for name in rest:
@@ -58,9 +63,8 @@ def _steered_start(b: Builder) -> Tensor | None:
     return x
 
 
-def _first_node(b: Builder, name: str, insist: bool) -> Tensor:
-    x = extend(b, name, dtype=b.focus.dtype)
-    wanted = b.focus.attribute
-    if x is None or (insist and wanted and wanted not in attribute_keys(b.nodes[-1])):
+def _first_node(b: Builder, name: str, dtype: str, attribute: str) -> Tensor:
+    x = extend(b, name, dtype=dtype)
+    if x is None or (attribute and attribute not in attribute_keys(b.nodes[-1])):
         raise InvalidGraph("not what the focus asks for")
     return x

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from archdiff.generators.artifact import Artifact, Inexpressible
+
 if TYPE_CHECKING:
-    from archdiff.generators.artifact import Artifact
     from archdiff.generators.model import Model
 
 ONNX_ENCODINGS = {
@@ -29,7 +31,9 @@ def write(model: Model, format: str) -> Artifact:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     if format in ONNX_ENCODINGS:
         return import_module(f"{__name__}.onnx").write(model, encoding=ONNX_ENCODINGS[format])
-    return import_module(f"{__name__}.{_MODULE_OF_FORMAT[format]}").write(model)
+    if model.graph.runs_twice or model.layouts:
+        raise Inexpressible(f"{format} is written only for one run that gives tensors")
+    return replace(import_module(f"{__name__}.{_MODULE_OF_FORMAT[format]}").write(model), threads=model.threads)
 
 
 def dialect_ops(dialect: str) -> frozenset[str]:

@@ -44,6 +44,7 @@ FIELDS: Table = {
         "float_val": (5, "packed float"),
         "double_val": (6, "packed double"),
         "int_val": (7, "packed int32"),
+        "string_val": (8, "repeated bytes"),
         "int64_val": (10, "packed int64"),
         "bool_val": (11, "packed bool"),
         "half_val": (13, "packed int32"),
@@ -68,6 +69,7 @@ _TYPES = {
     "uint8": (4, "int_val"),
     "int16": (5, "int_val"),
     "int8": (6, "int_val"),
+    "object": (7, "string_val"),
     "int64": (9, "int64_val"),
     "bool": (10, "bool_val"),
     "uint16": (17, "int_val"),
@@ -76,7 +78,7 @@ _TYPES = {
     "uint64": (23, "uint64_val"),
 }
 DATA_TYPES = {np.dtype(name): number for name, (number, _) in _TYPES.items()}
-NUMPY_TYPES = {number: dtype for dtype, number in DATA_TYPES.items()}
+NUMPY_TYPES = {number: dtype for dtype, number in DATA_TYPES.items() if not dtype.hasobject}
 
 
 def shape_attr(shape: tuple[int, ...]) -> Any:
@@ -87,7 +89,9 @@ def tensor_attr(data: np.ndarray, raw: bool) -> Any:
     """A constant, in `tensor_content` as a little-endian machine writes it, or in its type's own field."""
     number, typed_field = _TYPES[data.dtype.name]
     attr = AttrValue(tensor={"dtype": number, "tensor_shape": shape_attr(data.shape).shape})
-    if raw:
+    if data.dtype.hasobject:
+        attr.tensor.string_val.extend(text if isinstance(text, bytes) else text.encode() for text in data.flat)
+    elif raw:
         attr.tensor.tensor_content = data.astype(data.dtype.newbyteorder("<")).tobytes()
     else:
         elements = data.ravel().view(np.uint16) if data.dtype == np.float16 else data.ravel()

@@ -12,9 +12,9 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, error_of, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.dtypes import FLOATS
 from archdiff.generators.ops.arithmetic import extreme
 from archdiff.generators.registry import Call, Draw, op
-from archdiff.generators.schemas import FLOATS
 
 APPROXIMATION = 32
 """How many working units a polynomial or rational approximation may be off: 2e-6 in float32."""

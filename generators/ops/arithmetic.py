@@ -10,8 +10,8 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, is_float, joint_error, require
 from archdiff.generators.builder import Builder, Style, Tensor
+from archdiff.generators.dtypes import FLOATS, INTEGERS
 from archdiff.generators.registry import Call, op
-from archdiff.generators.schemas import FLOATS, INTEGERS
 
 
 def partner(b: Builder, x: Tensor, style: Style = None) -> Tensor:

@@ -23,7 +23,7 @@ _WINOGRAD = 32
 def draw_groups(b: Builder, channels: int) -> tuple[int, int]:
     """The number of groups, and of filters in each."""
     group = b.choice([n for n in range(channels, 0, -1) if channels % n == 0]) if b.one_in(3) else 1
-    return group, b.choice((1, 2, 3, 4, 2, 3, 8, 17) if group == 1 else (1, 1, 2, 3))
+    return group, b.width((1, 2, 3, 4, 2, 3, 8, 17), 65) if group == 1 else b.choice((1, 1, 2, 3))
 
 
 def draw_filter(b: Builder, x: Tensor) -> tuple[Shape, dict[str, Any]]:

@@ -11,8 +11,8 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import exact, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.registry import Call, op
-from archdiff.generators.schemas import DTYPES
 
 
 def draw_shape(b: Builder, op: str, x: Tensor) -> Tensor:

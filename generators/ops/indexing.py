@@ -8,12 +8,14 @@ import numpy as np
 
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
-from archdiff.generators.bounds import moved, require
+from archdiff.generators.bounds import error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.arithmetic import extreme
 from archdiff.generators.registry import Call, normal_axes, op
 
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
+_ONE_BY_ONE = 8
+"""Up to this many updates of one place are followed singly, which keeps short numbers exact."""
 
 
 def _draw_range(b: Builder, length: int, step: int) -> tuple[int, int]:
@@ -66,10 +68,15 @@ def _checked(indices: np.ndarray, lengths: Sequence[int] | int) -> np.ndarray:
     return np.where(indices < 0, indices + sizes, indices)
 
 
+def _many(b: Builder, elements: int) -> int:
+    """How many indices a large model has, if each stands for that many elements."""
+    return max(b.choice((20_000, 100_000, 400_000)) // elements, 1)
+
+
 def draw_gather(b: Builder, op: str, x: Tensor) -> Tensor:
     axis = b.axis(x.rank)
     shape = b.choice(((2,), (), (1,), (3,), (2, 2), (5,), (1, 3), (2,) if b.plain else (0,)))
-    indices = b.data(shape, "int64", (0, x.shape[axis] - 1))
+    indices = b.data((_many(b, x.size // x.shape[axis]),) if b.large else shape, "int64", (0, x.shape[axis] - 1))
     return b.add(op, x, _draw_indices(b, indices, x.shape[axis]), axis=axis or None)
 
 
@@ -91,7 +98,7 @@ def _element_index(call: Call) -> tuple[np.ndarray, ...]:
 def draw_gather_elements(b: Builder, op: str, x: Tensor) -> Tensor:
     axis = b.axis(x.rank)
     shape = [max(n - less, 1) for n, less in zip(x.shape, b.each((0, 0, 1), x.rank), strict=True)]
-    shape[axis] = b.integer(1, 4)
+    shape[axis] = _many(b, x.size // x.shape[axis]) if b.large else b.integer(1, 4)
     indices = b.data(shape, "int64", (0, x.shape[axis] - 1))
     return b.add(op, x, _draw_indices(b, indices, x.shape[axis]), axis=axis or None)
 
@@ -105,7 +112,8 @@ def gather_elements(call: Call) -> Bounded:
 def draw_gather_nd(b: Builder, op: str, x: Tensor) -> Tensor:
     batch = b.integer(0, x.rank - 1) if not b.plain and b.one_in(3) else 0
     lengths = np.array(x.shape[batch : b.integer(batch + 1, x.rank)])
-    shape = (*x.shape[:batch], *b.choice(((2,), (), (3,), (2, 2))), len(lengths))
+    picks = (_many(b, x.size // int(lengths.prod())),) if b.large else b.choice(((2,), (), (3,), (2, 2)))
+    shape = (*x.shape[:batch], *picks, len(lengths))
     indices = b.data(shape, "int64", (0, 999)) % lengths
     return b.add(op, x, _draw_indices(b, indices, lengths, narrow=False), batch_dims=batch or None)
 
@@ -130,13 +138,20 @@ def _draw_reduction(b: Builder, x: Tensor) -> str | None:
     return b.maybe(*("add", "mul", "none", "max", "min")[: 3 if b.opset < 18 else 5])
 
 
+def _crowded(b: Builder, places: int, shape: Sequence[int]) -> np.ndarray:
+    """Indices that repeat. In a large model they may all fall on a few places, so that threads meet there."""
+    return b.data(shape, "int64", (0, min(b.choice((places, 64, 4)) if b.large else places, places) - 1))
+
+
 def draw_scatter_elements(b: Builder, op: str, x: Tensor) -> Tensor:
     axis, reduction = b.axis(x.rank), _draw_reduction(b, x)
     shape = [max(n - less, 1) for n, less in zip(x.shape, b.each((0, 0, 1), x.rank), strict=True)]
     shape[axis] = x.shape[axis]
-    indices = np.argsort(b.data(shape), axis).take(range(b.integer(1, min(x.shape[axis], 4))), axis)
+    indices = np.argsort(b.data(shape), axis).take(
+        range(b.integer(1, x.shape[axis] if b.large else min(x.shape[axis], 4))), axis
+    )
     if reduction not in (None, "none"):
-        indices = b.data(indices.shape, "int64", (0, x.shape[axis] - 1))
+        indices = _crowded(b, x.shape[axis], indices.shape)
     updates = b.operand(indices.shape, x.dtype)
     return b.add(op, x, _draw_indices(b, indices, x.shape[axis]), updates, axis=axis or None, reduction=reduction)
 
@@ -144,9 +159,9 @@ def draw_scatter_elements(b: Builder, op: str, x: Tensor) -> Tensor:
 def draw_scatter_nd(b: Builder, op: str, x: Tensor) -> Tensor:
     reduction, lengths = _draw_reduction(b, x), x.shape[: b.integer(1, x.rank)]
     places = int(np.prod(lengths))
-    flat = np.argsort(b.data((places,)))[: b.integer(1, 4)]
+    flat = np.argsort(b.data((places,)))[: b.integer(1, places if b.large else 4)]
     if reduction not in (None, "none"):
-        flat = b.data(flat.shape, "int64", (0, places - 1))
+        flat = _crowded(b, places, (_many(b, x.size // places),) if b.large else flat.shape)
     indices = _draw_indices(b, np.stack(np.unravel_index(flat, lengths), -1), np.array(lengths), narrow=False)
     return b.add(op, x, indices, b.operand((len(flat), *x.shape[len(lengths) :]), x.dtype), reduction=reduction)
 
@@ -161,7 +176,10 @@ def scatter(call: Call) -> Bounded:
     places = np.arange(x.value.size).reshape(x.shape)[index]
     require(places.shape == call[2].shape, "the updates do not fit the indices")
     flat, updates, places = moved(np.ravel, x), moved(np.ravel, call[2]), places.ravel()
-    require(np.bincount(places).max(initial=0) * places.size <= 1 << 24, "too many updates of one place to evaluate")
+    most = np.bincount(places).max(initial=0)
+    if most > _ONE_BY_ONE and reduction in ("add", "max", "min") and x.dtype.kind != "b":
+        return moved(lambda v: v.reshape(x.shape), _accumulated(flat, places, updates, reduction))
+    require(most * max(places.size, x.value.size) <= 1 << 24, "too many updates of one place to evaluate")
     waiting = np.arange(places.size)
     while waiting.size:  # each round updates every place at most once
         first = np.unique(places[waiting], return_index=True)[1]
@@ -174,6 +192,25 @@ def scatter(call: Call) -> Bounded:
         repeats = np.bincount(places, minlength=x.value.size)
         flat = bounds.widened(flat, (repeats > 1) * repeats * bounds.UNIT[x.dtype] * sizes)
     return moved(lambda v: v.reshape(x.shape), flat)
+
+
+def _accumulated(flat: Bounded, places: np.ndarray, updates: Bounded, reduction: str) -> Bounded:
+    """All updates at once, in any order."""
+
+    def folded(step: np.ufunc, start: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        result = start.copy()
+        step.at(result, places, terms)
+        return result
+
+    if reduction != "add":
+        value = folded(np.maximum if reduction == "max" else np.minimum, flat.value, updates.value)
+        return Bounded(value, flat.dtype, folded(np.maximum, error_of(flat), error_of(updates)))
+    value, carried = folded(np.add, flat.value, updates.value), folded(np.add, error_of(flat), error_of(updates))
+    sizes = folded(np.add, bounds.reach(flat), bounds.reach(updates))
+    if not bounds.is_float(flat):
+        return bounds.whole(value, sizes, flat.dtype, carried)
+    repeats = np.bincount(places, minlength=value.size)
+    return bounds.rounded(value, flat.dtype, carried, steps=repeats + 1, scale=sizes, exact_where=repeats == 0)
 
 
 def _taken(x: Bounded, places: np.ndarray) -> Bounded:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.graph import Constant, Node
-from archdiff.generators.registry import Call, lookup, op
+from archdiff.generators.registry import Call, op
 
 _ALIGNED_CORNERS = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
 _LOOP_STEPS = ("Add", "Max", "Mul", "Sub", "Min")
@@ -73,12 +72,7 @@ def interp(call: Call) -> Bounded:
         require(call.attrs.keys() == {"height", "width"}, "give zoom_factor, shrink_factor, or height and width")
         sizes = [call.attr("height"), call.attr("width")]
     inputs = [x, None, None, bounds.exact(np.array([*x.shape[:2], *sizes], np.int64))]
-    return _single(replace(call, op="Resize", inputs=inputs, attrs=_ALIGNED_CORNERS))
-
-
-def _single(call: Call) -> Bounded:
-    result = lookup(call.op).reference(call)
-    return result if isinstance(result, Bounded) else result[0]
+    return call.using("Resize", *inputs, **_ALIGNED_CORNERS)
 
 
 def _draw_loop(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -113,5 +107,5 @@ def tensor_list_loop(call: Call) -> Bounded:
     states = {}
     for index in _visits(x.shape[0], call.attr("reverse")):
         item = Bounded(x.value[index], x.dtype, None if x.error is None else x.error[index])
-        state = states[index] = _single(replace(call, op=call.attr("step"), inputs=[state, item], attrs={}))
+        state = states[index] = call.using(call.attr("step"), state, item)
     return moved(lambda *items: np.stack(items), *(states[index] for index in sorted(states)))

@@ -9,11 +9,15 @@ import numpy as np
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
-from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.builder import MAX_LARGE_ELEMENTS, Builder, Tensor
 from archdiff.generators.registry import Call, op
 from archdiff.generators.values import Shape
 
 _COLUMNS = (2, 3, 1, 4, 5, 8, 17, 33)
+
+
+def _columns(b: Builder, shape: Shape) -> int:
+    return b.width(_COLUMNS, MAX_LARGE_ELEMENTS // max(math.prod(shape[:-1]), shape[-1], 1))
 
 
 def right_factor(b: Builder, shape: Shape) -> Shape:
@@ -22,7 +26,7 @@ def right_factor(b: Builder, shape: Shape) -> Shape:
     if kind == 5:
         return shape[-1:]
     batch = b.broadcastable(shape[:-2]) if kind > 2 else ()
-    return (*batch, shape[-1], shape[-1] if kind == 2 else b.choice(_COLUMNS))
+    return (*batch, shape[-1], shape[-1] if kind == 2 and not b.large else _columns(b, shape))
 
 
 def _sometimes_empty(b: Builder, x: Tensor) -> Tensor:
@@ -51,7 +55,7 @@ def draw_gemm(b: Builder, op: str, x: Tensor) -> Tensor:
     x = _sometimes_empty(b, x)
     flip_a, flip_b = None if b.layered else b.maybe(1), b.maybe(1)
     rows, inner = x.shape[::-1] if flip_a else x.shape
-    columns = inner if b.one_in(4) else b.choice(_COLUMNS)
+    columns = inner if b.one_in(4) and not b.large else _columns(b, (rows, inner))
     weights = b.parameter((columns, inner) if flip_b else (inner, columns), x.dtype)
     bias_shape = (columns,) if b.layered else b.broadcastable((rows, columns), outward=False)
     bias = b.parameter(bias_shape, x.dtype) if b.integer(0, 2) else None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from archdiff.generators import bounds
+from archdiff.generators import bounds, schemas
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import doubted, error_of, is_float, joint_error, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.dtypes import DTYPES, FLOATING, INTEGERS, NAMES, ORDINARY, STRING
+from archdiff.generators.ops import conversions
 from archdiff.generators.ops.arithmetic import partner
 from archdiff.generators.registry import Call, op
-from archdiff.generators.schemas import DTYPES, INTEGERS, NAMES
 
 
 def draw_cast(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -21,10 +22,12 @@ def draw_cast(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.cast(x, dtype) if op == "Cast" else b.add(op, x, b.parameter((1,), dtype))
 
 
-def converted(x: Bounded, dtype: np.dtype) -> Bounded:
+def converted(x: Bounded, dtype: np.dtype, saturate: bool = True) -> Bounded:
     require(dtype in NAMES, f"{dtype} is not modelled")
     if dtype == x.dtype:
         return x
+    if not ORDINARY.issuperset((x.dtype, dtype)):
+        return _converted_specially(x, dtype, saturate)
     if dtype.kind == "b":
         return doubted(x.value != 0, None if x.error is None else (x.error > 0) & ~(np.abs(x.value * 1.0) > x.error))
     if dtype.kind == "f":
@@ -38,6 +41,14 @@ def converted(x: Bounded, dtype: np.dtype) -> Bounded:
     in_range = (x.value - error_of(x) > lowest) & (x.value + error_of(x) < np.iinfo(dtype).max + 1.0)
     require(np.all(in_range), "out of the integer type's range")
     return Bounded(value.astype(dtype), dtype, np.asarray(bounds.spread(np.trunc, x, value)))
+
+
+def _converted_specially(x: Bounded, dtype: np.dtype, saturate: bool) -> Bounded:
+    if STRING in (x.dtype, dtype):
+        return conversions.to_text(x) if dtype == STRING else converted(conversions.from_text(x, dtype), dtype)
+    if x.dtype not in ORDINARY:  # float32 and int8 hold every narrow number
+        return converted(Bounded(x.value, bounds.FLOAT32 if is_float(x) else x.value.dtype, x.error), dtype, saturate)
+    return conversions.to_narrow_float(x, dtype, saturate) if dtype in FLOATING else conversions.to_nibble(x, dtype)
 
 
 def _to_float(x: Bounded, dtype: np.dtype) -> Bounded:
@@ -55,16 +66,22 @@ def _to_float(x: Bounded, dtype: np.dtype) -> Bounded:
 
 @op("Cast", draw=draw_cast, specials="all", edges=("wide", "ties"), weight=3)
 def cast(call: Call) -> Bounded:
-    return converted(call[0], tensor_dtype_to_np_dtype(call.attr("to")))
+    return _cast_to(call, tensor_dtype_to_np_dtype(call.attr("to")))
 
 
 @op("CastLike", draw=draw_cast, specials="all")
 def cast_like(call: Call) -> Bounded:
-    return converted(call[0], call[1].dtype)
+    return _cast_to(call, call[1].dtype)
+
+
+def _cast_to(call: Call, dtype: np.dtype) -> Bounded:
+    require(dtype in NAMES, f"{dtype} is not modelled")
+    require(schemas.gives("Cast", call.opset, schemas.tensor_type(dtype)), f"this opset has no {dtype}")
+    return converted(call[0], dtype, bool(call.attr("saturate", 1)))
 
 
 def draw_comparison(b: Builder, op: str, x: Tensor) -> Tensor:
-    if x.size and x.bounded.error is None and b.one_in(3):
+    if x.size and x.bounded.error is None and x.bounded.dtype in ORDINARY and b.one_in(3):
         # Some elements are equal, and integers differ by so little that a detour through floats loses it.
         nudged = x.value ^ b.data(x.shape, x.dtype, "sparse") if not x.is_float else np.roll(x.value, 1)
         other = b.constant(np.where(b.data(x.shape, "bool"), x.value, nudged), x.dtype)

@@ -11,6 +11,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import FLOAT32, INT32, error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.dtypes import FLOAT8S, NAMES, NARROW, NIBBLES, ORDINARY, carrier, dtype_of, limits
 from archdiff.generators.ops.convolution import convolved, draw_filter, with_bias
 from archdiff.generators.ops.linear import right_factor
 from archdiff.generators.ops.logic import converted
@@ -27,11 +28,13 @@ def draw_scale(b: Builder, shape: Shape = (), dtype: str = "float32") -> Tensor:
 
 
 def draw_zero_point(b: Builder, dtype: str, shape: Shape = ()) -> Tensor:
-    limits = np.iinfo(dtype)
-    middle = (limits.min + limits.max + 1) // 2
+    if dtype in NARROW:  # the spec wants a float8 zero point to be zero
+        return b.weights(shape, dtype) if dtype in NIBBLES else b.constant(np.zeros(shape), dtype)
+    low, high = limits(dtype_of(dtype))
+    middle = (low + high + 1) // 2
     if shape:
         return b.weights(shape, dtype, (middle - 9, middle + 9))
-    return b.constant(b.choice((middle, middle + 11, 0, middle - 3, limits.min, limits.max)), dtype)
+    return b.constant(b.choice((middle, middle + 11, 0, middle - 3, low, high)), dtype)
 
 
 def _draw_granularity(b: Builder, x: Tensor) -> tuple[Shape, dict[str, int]]:
@@ -46,14 +49,14 @@ def _draw_granularity(b: Builder, x: Tensor) -> tuple[Shape, dict[str, int]]:
     return (tuple(shape), {"axis": axis, "block_size": block}) if shape[axis] > 1 else ((), {})
 
 
-def draw_quantize(b: Builder, op: str, x: Tensor) -> Tensor:
+def draw_quantize(b: Builder, op: str, x: Tensor, dtype: str = "") -> Tensor:
     shape, attrs = _draw_granularity(b, x)
-    dtype = b.choice((*BYTES, *BYTES, "uint16", "int16") if b.opset >= 21 else BYTES)
+    dtype = dtype or b.choice((*BYTES, *BYTES, "uint16", "int16") if b.opset >= 21 else BYTES)
     halves = not shape and np.any(x.value[np.isfinite(x.value)] % 1 == 0.5)
     scale = b.constant(1, x.dtype) if halves and b.integer(0, 2) else draw_scale(b, shape, x.dtype)
-    if not b.one_in(5):
+    if not b.one_in(5) or (dtype in NARROW and b.opset < 21):
         return b.add(op, x, scale, draw_zero_point(b, dtype, shape), **attrs)
-    output_dtype = np_dtype_to_tensor_dtype(np.dtype(dtype)) if b.opset >= 21 else None
+    output_dtype = np_dtype_to_tensor_dtype(dtype_of(dtype)) if b.opset >= 21 else None
     return b.add(op, x, scale, output_dtype=output_dtype, **attrs)
 
 
@@ -73,21 +76,21 @@ def _laid_out(call: Call, position: int) -> Bounded | None:
     return moved(lambda v: v.reshape(-1, *(1,) * (len(shape) - 1 - axis)), parameter)
 
 
-def _range_loss(scale: Bounded, dtype: np.dtype) -> np.ndarray:
+def range_loss(scale: Bounded, dtype: np.dtype) -> np.ndarray:
     """What is lost, in steps, by a runtime that counts from the end of the range instead of the zero point."""
     return 4 * bounds.working_unit(scale.dtype) * 256.0**dtype.itemsize * (np.frexp(scale.value)[0] != 0.5)
 
 
-def _quantized(steps: Bounded, zero_point: Bounded) -> Bounded:
+def quantized(steps: Bounded, zero_point: Bounded) -> Bounded:
     """Rounds half to even, adds the zero point and saturates. At a tie that rounding decides, both sides are right."""
-    limits = np.iinfo(zero_point.dtype)
+    low, high = limits(zero_point.dtype)
 
     def quantize(v: np.ndarray) -> np.ndarray:
-        return np.clip(np.rint(v) + zero_point.value, limits.min, limits.max)
+        return np.clip(np.rint(v) + zero_point.value, low, high)
 
     value = quantize(steps.value)
     error = bounds.spread(quantize, steps, value) + error_of(zero_point)
-    return Bounded(np.asarray(value).astype(zero_point.dtype), zero_point.dtype, np.asarray(error))
+    return Bounded(np.asarray(value).astype(carrier(zero_point.dtype)), zero_point.dtype, np.asarray(error))
 
 
 @op("QuantizeLinear", draw=draw_quantize, dtypes=("float32", "float16"), edges=("ties",), weight=3)
@@ -96,8 +99,12 @@ def quantize(call: Call) -> Bounded:
     require(scale.dtype == call[0].dtype and np.all(scale.value > 0), "scales are positive, and typed as x")
     require(bounds.is_float(call[0]) and "precision" not in call.attrs, "only float division is modelled")
     dtype = tensor_dtype_to_np_dtype(call.attr("output_dtype") or 2)
-    zero_point = _laid_out(call, 2) or bounds.number(0, dtype)
-    return _quantized(bounds.widened(bounds.over(call[0], scale), _range_loss(scale, zero_point.dtype)), zero_point)
+    zero_point = _laid_out(call, 2) or bounds.exact(np.zeros((), dtype))
+    require(zero_point.dtype in NAMES, f"{zero_point.dtype} is not modelled")
+    if bounds.is_float(zero_point):
+        require(NAMES[zero_point.dtype] in FLOAT8S and not zero_point.value.any(), "only a zero offset is modelled")
+        return converted(bounds.over(call[0], scale), zero_point.dtype, bool(call.attr("saturate", 1)))
+    return quantized(bounds.widened(bounds.over(call[0], scale), range_loss(scale, zero_point.dtype)), zero_point)
 
 
 def draw_dequantize(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -107,7 +114,7 @@ def draw_dequantize(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add(op, x, scale, zero_point, **attrs)
 
 
-def _centered(x: Bounded, zero_point: Bounded | None) -> Bounded:
+def centered(x: Bounded, zero_point: Bounded | None) -> Bounded:
     """x minus its zero point, in int32."""
     if zero_point is None:
         return Bounded(x.value.astype(INT32), INT32, x.error)
@@ -121,8 +128,12 @@ def dequantize(call: Call) -> Bounded:
     scale, zero_point = _laid_out(call, 1) or call[1], _laid_out(call, 2)
     require(call[0].dtype != INT32 or zero_point is None or not zero_point.value.any(), "int32 has no zero point")
     require(not call.attr("output_dtype"), "only the scale's type is modelled")
-    result = bounds.times(converted(_centered(call[0], zero_point), scale.dtype), scale)
-    return result if call[0].dtype == INT32 else bounds.widened(result, _range_loss(scale, call[0].dtype) * scale.value)
+    require(scale.dtype in ORDINARY, "a narrow scale is not modelled")
+    if bounds.is_float(call[0]):
+        require(zero_point is None or not zero_point.value.any(), "only a zero offset is modelled")
+        return bounds.times(converted(call[0], scale.dtype), scale)
+    result = bounds.times(converted(centered(call[0], zero_point), scale.dtype), scale)
+    return result if call[0].dtype == INT32 else bounds.widened(result, range_loss(scale, call[0].dtype) * scale.value)
 
 
 def draw_dynamic_quantize(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -136,8 +147,8 @@ def dynamic_quantize(call: Call) -> list[Bounded]:
     scale = bounds.over(bounds.plus(high, low, -1), bounds.number(255, FLOAT32))
     require(scale.value > error_of(scale), "the range is empty")
     offset = bounds.over(Bounded(-low.value, FLOAT32, low.error), scale)
-    zero_point = _quantized(offset, bounds.number(0, np.dtype("uint8")))
-    return [_quantized(bounds.over(call[0], scale), zero_point), scale, zero_point]
+    zero_point = quantized(offset, bounds.number(0, np.dtype("uint8")))
+    return [quantized(bounds.over(call[0], scale), zero_point), scale, zero_point]
 
 
 def _draw_operands(b: Builder, op: str, x: Tensor) -> tuple[Tensor, Tensor, Shape, dict[str, object]]:
@@ -163,10 +174,10 @@ def _per_filter(parameter: Bounded | None, rank: int) -> Bounded | None:
 
 def _integer_product(call: Call, x: Bounded, x_zero: Bounded | None, w: Bounded, w_zero: Bounded | None) -> Bounded:
     require(x_zero is None or x_zero.value.size == 1, "only one zero point for the first factor is modelled")
-    x = _centered(x, x_zero and moved(lambda v: v.reshape(()), x_zero))
+    x = centered(x, x_zero and moved(lambda v: v.reshape(()), x_zero))
     if "Conv" in call.op:
-        return convolved(call, x, _centered(w, _per_filter(w_zero, len(w.shape))))
-    return bounds.bilinear(np.matmul, x, _centered(w, w_zero), x.shape[-1])
+        return convolved(call, x, centered(w, _per_filter(w_zero, len(w.shape))))
+    return bounds.bilinear(np.matmul, x, centered(w, w_zero), x.shape[-1])
 
 
 @op("MatMulInteger", draw=draw_integer_product, ranks=(1, 4), empty=False)
@@ -198,4 +209,4 @@ def quantized_product(call: Call) -> Bounded:
     factor = call.known(1).item() * w_scale / call.known(6).item()
     # Requantization is often done in fixed point, so even an exact tie may go either way.
     steps = bounds.rounded(total.value * factor, call[1].dtype, error_of(total) * factor, steps=4, slack=8)
-    return _quantized(steps, moved(lambda v: v.reshape(()), call[7]))
+    return quantized(steps, moved(lambda v: v.reshape(()), call[7]))

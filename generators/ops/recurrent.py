@@ -22,7 +22,7 @@ State = tuple[Bounded, ...]
 def draw_recurrent(b: Builder, op: str, x: Tensor) -> Tensor:
     if x.shape[0] > 3:
         x = b.input((b.integer(1, 3), *x.shape[1:]), x.dtype, "plain")
-    direction, hidden = b.maybe("reverse", "bidirectional"), b.choice((2, 1, 3, 5))
+    direction, hidden = b.maybe("reverse", "bidirectional"), b.width((2, 1, 3, 5), 65)
     passes, rows = 1 + (direction == "bidirectional"), _GATES[op] * hidden
 
     def weights(*shape: int, optional: bool = True) -> Tensor | None:

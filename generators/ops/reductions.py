@@ -10,9 +10,9 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import Array, error_of, is_float, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.dtypes import FLOATS
 from archdiff.generators.ops.activations import approximated, exponential, logarithm, without_exp_overflow
 from archdiff.generators.registry import Call, normal_axes, op
-from archdiff.generators.schemas import FLOATS
 
 Axes = tuple[int, ...]
 

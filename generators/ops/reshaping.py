@@ -173,6 +173,8 @@ def expand(call: Call) -> Bounded:
 
 
 def draw_tile(b: Builder, op: str, x: Tensor) -> Tensor:
+    if b.large:
+        return b.add(op, x, b.ints(b.shuffled([b.choice((2, 3)), *[1] * (x.rank - 1)])))
     return b.add(op, x, b.ints(b.each((1, 2, 1, 3) if b.plain or not b.one_in(12) else (1, 2, 0), x.rank)))
 
 

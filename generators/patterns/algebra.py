@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from archdiff.generators.builder import Tensor
+from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.growth import draw_op, grow
 from archdiff.generators.patterns.sketch import NUMBERS, Sketch, pattern
-from archdiff.generators.schemas import DTYPES
 
 ANY_RANK = (1, 2, 3, 0, 4)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from archdiff.generators.builder import Tensor
+from archdiff.generators.dtypes import FLOATS
 from archdiff.generators.ops.convolution import draw_filter
 from archdiff.generators.ops.linear import right_factor
 from archdiff.generators.patterns.sketch import Sketch, pattern
-from archdiff.generators.schemas import FLOATS
 
 IMAGES = (4, 4, 4, 4, 3, 5)
 MATRIX_DTYPES = (*FLOATS, "int32", "int64")

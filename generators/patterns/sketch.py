@@ -10,10 +10,10 @@ import numpy as np
 
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Style, Tensor
+from archdiff.generators.dtypes import FLOATS
 from archdiff.generators.growth import adapt, grow
 from archdiff.generators.ops.reductions import add_reduction
 from archdiff.generators.registry import lookup
-from archdiff.generators.schemas import FLOATS
 
 NUMBERS = (*FLOATS, "int32", "int64", "int32", "int64", "int8", "uint8")
 NO_OPS = ("Identity", "Cast", "Cast", "Dropout", "Reshape", "Transpose", "Expand", "Slice", "Add", "Mul", "Div", "Sub")

@@ -11,11 +11,12 @@ from functools import cache
 from pathlib import Path
 
 from archdiff import generators
-from archdiff.generators import schemas
 from archdiff.generators.artifact import Inexpressible
+from archdiff.generators.copying import SPECIAL_TYPES, TYPE_BLIND
+from archdiff.generators.dtypes import NAMES
 from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET, Focus
 from archdiff.generators.model import Model
-from archdiff.generators.probes import probe_models, single_op_model
+from archdiff.generators.probes import probe_models, single_op_model, special_probes
 from archdiff.generators.registry import all_ops
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
@@ -94,5 +95,13 @@ def _probe(executor: Executor, route: Route, version: str) -> Focus:
         for op, dtype, model in probe_models(dialect, max_opset, all_dtypes=quick):
             update(op, None)
             if verdict(model) == "unsupported":
-                avoid.update((op, each) for each in ([dtype] if quick else schemas.NAMES.values()))
+                avoid.update((op, each) for each in ([dtype] if quick else NAMES.values()))
+        for dtype in SPECIAL_TYPES.get(dialect, ()):
+            update(dtype, None)
+            # Where probes are dear, Concat answers for every op but Cast.
+            for op, model in special_probes(dialect, max_opset, dtype, TYPE_BLIND if quick else ("Cast", "Concat")):
+                if verdict(model) == "unsupported":
+                    avoid.update(
+                        (each, dtype) for each in ([op] if quick or op == "Cast" else {*TYPE_BLIND} - {"Cast"})
+                    )
     return Focus(dialect, max_opset, frozenset(avoid))

@@ -14,8 +14,9 @@ import onnx
 from archdiff.generators import formats, simplify
 from archdiff.generators.artifact import Artifact, Bounded, Inexpressible
 from archdiff.generators.draw import Draw
-from archdiff.generators.graph import Graph, InvalidGraph
+from archdiff.generators.graph import Graph, Input, InvalidGraph
 from archdiff.generators.model import Model
+from archdiff.harness.guest.values import owners
 from archdiff.harness.models.formats import Format
 from archdiff.reports.results import SketchNode
 
@@ -100,7 +101,7 @@ class GraphSubject(Subject):
 
     @cached_property
     def complexity(self) -> tuple[int, ...]:
-        return self.size, 0, *simplify.complexity(self.graph)
+        return len(self.graph.all_nodes()), 0, *simplify.complexity(self.graph)
 
     def cut(self, kept: Collection[int], keep_uses: bool = False) -> Subject | None:
         return checked(self.name, simplify.subgraph(self.model, kept, keep_uses))
@@ -112,7 +113,7 @@ class GraphSubject(Subject):
 
     def sketch(self) -> list[SketchNode]:
         graph = self.graph
-        nodes = [SketchNode("input", (), (each.name,), type_text(each.data)) for each in graph.inputs]
+        nodes = [SketchNode("input", (), (each.name,), _input_text(each)) for each in graph.inputs]
         nodes += [
             SketchNode("constant", (), (each.name,), f"{type_text(each.data, values=True)}, {each.encoding}")
             for each in graph.constants
@@ -120,7 +121,8 @@ class GraphSubject(Subject):
         return nodes + [SketchNode(node.op, node.inputs, node.outputs, attrs_text(node.attrs)) for node in graph.nodes]
 
     def maker_of(self, output: int) -> str:
-        name = self.graph.outputs[min(output, len(self.graph.outputs) - 1)]
+        names = list(owners(self.graph.outputs, self.model.layouts)) or self.graph.outputs
+        name = names[min(output, len(names) - 1)]
         return next(f"{node.op}, which makes {name}" for node in self.graph.nodes if name in node.outputs)
 
 
@@ -148,6 +150,10 @@ def _write(model: Model, source: str) -> Artifact:
     return replace(artifact, inputs={}, outputs=tuple(weights), readings=(reading,))
 
 
+def _input_text(x: Input) -> str:
+    return type_text(x.data) + ("" if x.before is None else f", after a run with {type_text(x.before)}")
+
+
 def type_text(data: Any, values: bool = False) -> str:
     if not hasattr(data, "dtype"):
         return (
@@ -163,6 +169,8 @@ def type_text(data: Any, values: bool = False) -> str:
 
 def attrs_text(attrs: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
+        if isinstance(value, Graph):
+            return f"<{' '.join(node.op for node in value.all_nodes())}>"
         if isinstance(value, np.ndarray):
             return type_text(value, values=True)
         return f"{value:.7g}" if isinstance(value, float) else str(list(value) if isinstance(value, tuple) else value)

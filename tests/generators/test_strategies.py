@@ -14,7 +14,7 @@ from archdiff.generators.growth import drawable_ops
 from archdiff.generators.ops import all_ops
 from archdiff.generators.patterns import PATTERNS, Sketch
 from archdiff.generators.probes import probe_models
-from archdiff.generators.schemas import DTYPES
+from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.steering import Steering
 from archdiff.generators.strategies import (
     FAMILIES,

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from archdiff.generators import schemas
+from archdiff.generators import schemas, storage
 from archdiff.generators.artifact import Artifact
 from archdiff.generators.bounds import exact
 from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET
@@ -34,7 +34,8 @@ def as_model(artifact: Artifact) -> Model | None:
         return None
     try:
         graph = _graph(model.graph, opset, artifact)
-        return Model.of(graph) if _stays_small(graph) else None
+        # The other ops and types are modelled only in the forms that are generated, and a user's file may have any.
+        return Model.of(graph) if storage.is_basic(graph) and _stays_small(graph) else None
     except (AttributeError, ValueError, KeyError, TypeError, IndexError, MemoryError):
         return None
 
