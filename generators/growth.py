@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from archdiff.generators import formats
+from archdiff.generators import formats, schemas
 from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
@@ -40,8 +40,16 @@ def usable_dtypes(op: Op, focus: Focus, opset: int) -> tuple[str, ...]:
     return _usable_dtypes(op, focus.dialect, focus.avoid, opset)
 
 
+def version_of(op: Op, opset: int) -> str:
+    """What stands in `Focus.avoid` in place of a dtype, if the consumer lacks a newer version of a group's op."""
+    schema = schemas.schema(op.name, opset)
+    return f"version {schema.since_version if schema else 1}"
+
+
 @lru_cache(maxsize=1 << 14)
 def _usable_dtypes(op: Op, dialect: str, avoid: frozenset[tuple[str, str]], opset: int) -> tuple[str, ...]:
+    if op.group and (op.name, version_of(op, opset)) in avoid:
+        return ()
     spoken = {"onnx": None, "tensorflow": ("float32", "int32", "bool")}.get(dialect, ("float32",))
     return tuple(d for d in op.dtypes_at(opset) if (op.name, d) not in avoid and (spoken is None or d in spoken))
 
@@ -109,6 +117,7 @@ def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
     dtypes = usable_dtypes(op, b.focus, b.opset)
     if x.dtype not in dtypes:
         require(not b.layered, "layers have one dtype")
+        dtypes = tuple(name for name in dtypes if name != "string")
         x = b.cast(x, draw_dtype(b, dtypes))
     low, high = _ranks(b, op)
     if not low <= x.rank <= high:

@@ -86,7 +86,7 @@ class Model:
 
         def shown(value: Any) -> str:
             if isinstance(value, Graph):
-                return f"<{' '.join(node.op for node in value.all_nodes())}>"
+                return "{" + repr(Model.of(value)).replace("\n", "\n    ") + "}"
             return repr(np.asarray(value).tolist())
 
         small = {c.name: str(c.data.tolist()) for c in self.graph.constants if c.data.size <= 8 and c.data.ndim <= 1}
@@ -162,6 +162,9 @@ def _can_compute(spec: Op, inputs: Sequence[Bounded | None]) -> bool:
     """Narrow types and strings are only copied, compared and converted, unless an op was written for them."""
     if not is_onnx(spec.name) and any(isinstance(x, Container) for x in inputs):
         return False
+    if spec.name.startswith(schemas.CONTRIB):  # which has no schema to say so
+        main, floats = inputs[spec.main], {x.dtype for x in inputs if x and is_float(x)}
+        return main is not None and NAMES[main.dtype] in (spec.dtypes or ("float32",)) and len(floats) <= 1
     takes_any = spec.group or spec.specials == "all" or spec.name in ("QuantizeLinear", "DequantizeLinear")
     return bool(takes_any) or all(x is None or x.dtype in ORDINARY for x in inputs)
 

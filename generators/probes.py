@@ -9,9 +9,9 @@ from functools import partial
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.copying import as_it_is, takes
 from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET, Focus
-from archdiff.generators.growth import drawable_ops, extend, grouped_ops, usable_dtypes
+from archdiff.generators.growth import drawable_ops, extend, grouped_ops, usable_dtypes, version_of
 from archdiff.generators.model import Model
-from archdiff.generators.registry import lookup
+from archdiff.generators.registry import Op, lookup
 
 _TRIES = 60
 
@@ -26,6 +26,15 @@ def probe_models(dialect: str, max_opset: int, all_dtypes: bool) -> Iterator[tup
             model = single_op_model(op.name, dtype, Focus(dialect, oldest))
             if model is not None:
                 yield op.name, dtype, model
+        if op.group and all_dtypes:
+            yield from _newer_versions(op, focus.max_opset)
+
+
+def _newer_versions(op: Op, max_opset: int) -> Iterator[tuple[str, str, Model]]:
+    opsets = {version_of(op, n): n for n in range(OLDEST_OPSET, max_opset + 1) if op.dtypes_at(n)}
+    for version, opset in list(opsets.items())[1:]:
+        if model := single_op_model(op.name, op.dtypes_at(opset)[0], Focus(max_opset=opset)):
+            yield op.name, version, model
 
 
 def special_probes(dialect: str, max_opset: int, dtype: str, ops: Sequence[str]) -> Iterator[tuple[str, Model]]:

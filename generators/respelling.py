@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from archdiff.generators.containers import Container
 from archdiff.generators.graph import Graph, Node
 from archdiff.generators.model import Model
 from archdiff.generators.ops.windows import sweeps
@@ -36,7 +37,7 @@ def with_node(graph: Graph, old: Node, new: Node) -> Graph:
 def _with_positive_axes(model: Model, node: Node) -> Graph | None:
     graph = model.graph
     rank = len(model.values[node.outputs[0] if node.op in AXES_OF_THE_OUTPUT else node.inputs[0]].shape)
-    if not rank:
+    if not rank or isinstance(model.values[node.inputs[0]], Container):
         return None
     for name in ("axis", "axes"):
         if ((axes := np.array(node.attrs.get(name, 0))) < 0).any():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from hypothesis.strategies import SearchStrategy
 
 from archdiff.generators.families.batchnorm_first import batchnorm_first
+from archdiff.generators.families.blocks import block_models
 from archdiff.generators.families.dynamic import dynamic_models
 from archdiff.generators.families.empty_scale import empty_scale
 from archdiff.generators.families.fusion import fusion_models
@@ -15,6 +16,7 @@ from archdiff.generators.families.narrow import narrow_models
 from archdiff.generators.families.old_opsets import old_opset_models
 from archdiff.generators.families.random import random_models
 from archdiff.generators.families.reshape_pad import reshape_pad
+from archdiff.generators.families.steps import group_models
 from archdiff.generators.families.tensor_list import tensor_list
 from archdiff.generators.families.text import text_models
 from archdiff.generators.families.zoomed_interp import zoomed_interp
@@ -34,8 +36,30 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "narrow": narrow_models,
     "text": text_models,
     "old-opsets": old_opset_models,
+    "ml": group_models("ml"),
+    "containers": group_models("containers"),
+    "control-flow": group_models("control-flow"),
+    "rare": group_models("rare"),
+    "transformer": group_models("transformer"),
+    "quantized": group_models("quantized"),
+    "blocks": block_models,
 }
-OPEN_FAMILIES = {"random": 7, "fusion": 5, "large": 1, "dynamic": 2, "narrow": 2, "text": 1, "old-opsets": 2}
+OPEN_FAMILIES = {
+    "random": 7,
+    "fusion": 5,
+    "large": 1,
+    "dynamic": 2,
+    "narrow": 2,
+    "text": 1,
+    "old-opsets": 2,
+    "ml": 3,
+    "containers": 1,
+    "control-flow": 2,
+    "rare": 2,
+    "transformer": 3,
+    "quantized": 1,
+    "blocks": 1,
+}
 """Those that follow what the consumer supports, and how many turns each gets for one turn of a named family."""
 ONLY_DIALECT = dict.fromkeys(OPEN_FAMILIES.keys() - {"random", "large", "text"}, "onnx")
 """Fusion's patterns are those of ONNX optimizers, and the other writers lack what these families draw."""

@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from archdiff.generators.builder import Builder, built
 from archdiff.generators.families.random import random_model, start_with
-from archdiff.generators.families.steps import with_a_tail
+from archdiff.generators.families.steps import menu_of, with_a_tail
 from archdiff.generators.focus import Focus
 from archdiff.generators.model import Model
 
@@ -22,11 +22,15 @@ _SHARED_WORK = (
 )
 
 
+_GROUPS = ("transformer", "ml", "quantized")
+
+
 def large_models(focus: Focus) -> SearchStrategy[Model]:
     return built(_build, replace(focus, large=True))
 
 
 def _build(b: Builder) -> Model:
-    if not b.focus.ops and b.integer(0, 2) and (x := start_with(b, (b.choice(_SHARED_WORK),))):
+    menu = () if b.focus.ops else b.choice((_SHARED_WORK, _SHARED_WORK, (), _SHARED_WORK, menu_of(b, _GROUPS, True)))
+    if menu and (x := start_with(b, (b.choice(menu),))):
         return with_a_tail(b, x)
     return random_model(b, most_steps=1)

@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor, built
-from archdiff.generators.focus import Focus
+from archdiff.generators.focus import OLDEST_OPSET, Focus
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.growth import draw_op, extend, grow, usable_dtypes
 from archdiff.generators.model import Model
@@ -50,6 +50,8 @@ def start_with(b: Builder, chain: Sequence[str], dtype: str = "", attribute: str
         return all(dtypes) and (not dtype or dtype in dtypes[0])
 
     opsets = [opset for opset in range(b.opset, b.newest_opset + 1) if has_all(opset)]
+    if lookup(first).group and not b.old_opset:  # the consumer may have only an older version
+        opsets = opsets or [opset for opset in range(OLDEST_OPSET, b.opset) if has_all(opset)]
     if not opsets:
         return None
     b.opset = b.choice(opsets) if opsets[0] != b.opset or attribute else b.opset

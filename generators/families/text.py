@@ -9,7 +9,7 @@ from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.copying import SPECIAL_TYPES, as_it_is, copied, looked_up, usable
 from archdiff.generators.families.steps import first_success, menu_of, with_a_tail
 from archdiff.generators.focus import Focus
-from archdiff.generators.growth import is_damped, require_expressible
+from archdiff.generators.growth import grow, is_damped, require_expressible
 from archdiff.generators.model import Model
 
 _EQUAL_SINCE = 19
@@ -30,7 +30,9 @@ def _build(b: Builder) -> Model:
 def _journey(b: Builder) -> Tensor:
     if not b.plain and b.one_in(10):
         return _parsed(b)
-    x, own = _source(b), menu_of(b, ("text",), b.opset)
+    if b.one_in(10) and (over_numbers := menu_of(b, ("text",))):  # hashes and n-grams take integers too
+        return grow(b, b.input(b.shape(2), b.choice(("int32", "int64"))), over_numbers)
+    x, own = _source(b), menu_of(b, ("text",))
     for _ in range(b.choice((1, 0, 2, 3))):
         if x.dtype == "string":
             x = (b.attempt(as_it_is, b, b.choice(own), x) or x) if own and b.integer(0, 2) else copied(b, x)

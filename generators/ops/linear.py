@@ -16,7 +16,8 @@ from archdiff.generators.values import Shape
 _COLUMNS = (2, 3, 1, 4, 5, 8, 17, 33)
 
 
-def _columns(b: Builder, shape: Shape) -> int:
+def draw_columns(b: Builder, shape: Shape) -> int:
+    """How many a matrix has that a tensor of this shape is multiplied with."""
     return b.width(_COLUMNS, MAX_LARGE_ELEMENTS // max(math.prod(shape[:-1]), shape[-1], 1))
 
 
@@ -26,7 +27,7 @@ def right_factor(b: Builder, shape: Shape) -> Shape:
     if kind == 5:
         return shape[-1:]
     batch = b.broadcastable(shape[:-2]) if kind > 2 else ()
-    return (*batch, shape[-1], shape[-1] if kind == 2 and not b.large else _columns(b, shape))
+    return (*batch, shape[-1], shape[-1] if kind == 2 and not b.large else draw_columns(b, shape))
 
 
 def _sometimes_empty(b: Builder, x: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ def draw_gemm(b: Builder, op: str, x: Tensor) -> Tensor:
     x = _sometimes_empty(b, x)
     flip_a, flip_b = None if b.layered else b.maybe(1), b.maybe(1)
     rows, inner = x.shape[::-1] if flip_a else x.shape
-    columns = inner if b.one_in(4) and not b.large else _columns(b, (rows, inner))
+    columns = inner if b.one_in(4) and not b.large else draw_columns(b, (rows, inner))
     weights = b.parameter((columns, inner) if flip_b else (inner, columns), x.dtype)
     bias_shape = (columns,) if b.layered else b.broadcastable((rows, columns), outward=False)
     bias = b.parameter(bias_shape, x.dtype) if b.integer(0, 2) else None

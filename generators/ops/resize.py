@@ -190,6 +190,7 @@ def _weights(call: Call, s: _Stretch, at: np.ndarray) -> np.ndarray:
 
 def _interpolated(call: Call, x: Bounded, s: _Stretch, at: np.ndarray, drift: np.ndarray) -> Bounded:
     require(bounds.is_float(x), "the spec does not say how interpolated integers are rounded")
+    require(s.old * max(s.old, len(at)) <= 1 << 20, "an axis this long is not modelled")
     weights = _weights(call, s, at).T
     # Weights come from float32 coordinates and polynomials, whatever the tensor's type.
     largest = bounds.reach(x).max(-1, keepdims=True)
