@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 import hypothesis
 from hypothesis import strategies as st
@@ -74,6 +75,13 @@ class Draw:
         if interruption:
             raise interruption[0]
         return min(reversed(failing), key=lambda model: len(model.graph.nodes), default=None)
+
+
+@lru_cache(256)
+def can_draw(family: str, focus: Focus) -> bool:
+    """Whether the family gives models under this focus. It gives none if the consumer lacks all that it is about."""
+    models = filter(None, (Draw(family, focus, f"trial/{number}").model() for number in range(8)))
+    return len(list(islice(models, 2))) == 2
 
 
 class _StillFails(Exception):

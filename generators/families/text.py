@@ -6,7 +6,7 @@ from hypothesis.strategies import SearchStrategy
 
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor, built
-from archdiff.generators.copying import SPECIAL_TYPES, as_it_is, copied, looked_up, usable
+from archdiff.generators.copying import COPYING, SPECIAL_TYPES, as_it_is, copied, looked_up, usable
 from archdiff.generators.families.steps import first_success, menu_of, with_a_tail
 from archdiff.generators.focus import Focus
 from archdiff.generators.growth import grow, is_damped, require_expressible
@@ -52,7 +52,7 @@ def _source(b: Builder) -> Tensor:
         return b.cast(b.input(shape, b.choice(("int64", "int32", "uint8"))), "string")
     if way == "stored" and not b.plain:
         return b.weights(shape, "string")
-    require(usable(b, "Concat", "string") or usable(b, "Identity", "string"), "the consumer takes no strings")
+    require(any(usable(b, name, "string") for name in COPYING), "the consumer takes no strings")
     return b.input(shape, "string")
 
 

@@ -98,10 +98,11 @@ def _probe(executor: Executor, route: Route, version: str) -> Focus:
                 avoid.update((op, each) for each in ([dtype] if quick else NAMES.values()))
         for dtype in SPECIAL_TYPES.get(dialect, ()):
             update(dtype, None)
-            # Where probes are dear, Concat answers for every op but Cast.
-            for op, model in special_probes(dialect, max_opset, dtype, TYPE_BLIND if quick else ("Cast", "Concat")):
+            # Where probes are dear, Concat answers for every op on a narrow type but Cast.
+            singly = quick or dtype == "string"
+            for op, model in special_probes(dialect, max_opset, dtype, TYPE_BLIND if singly else ("Cast", "Concat")):
                 if verdict(model) == "unsupported":
                     avoid.update(
-                        (each, dtype) for each in ([op] if quick or op == "Cast" else {*TYPE_BLIND} - {"Cast"})
+                        (each, dtype) for each in ([op] if singly or op == "Cast" else {*TYPE_BLIND} - {"Cast"})
                     )
     return Focus(dialect, max_opset, frozenset(avoid))
