@@ -6,7 +6,7 @@ from archdiff.generators import schemas
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.dtypes import NARROW
-from archdiff.generators.growth import is_damped, require_expressible
+from archdiff.generators.growth import is_damped, require_expressible, version_of
 from archdiff.generators.registry import lookup
 
 COPYING = (
@@ -23,7 +23,7 @@ def takes(op: str, dtype: str, opset: int) -> bool:
 
 
 def usable(b: Builder, op: str, dtype: str) -> bool:
-    return takes(op, dtype, b.opset) and (op, dtype) not in b.focus.avoid
+    return takes(op, dtype, b.opset) and b.focus.avoid.isdisjoint({(op, dtype), (op, version_of(lookup(op), b.opset))})
 
 
 def as_it_is(b: Builder, name: str, x: Tensor) -> Tensor:

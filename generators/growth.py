@@ -18,12 +18,14 @@ from archdiff.generators.registry import Op, all_ops, is_onnx, lookup
 
 _SIMPLEST = ("Relu", "Add", "Identity")
 _RANKS = (2, 4, 3, 1, 4, 2, 3, 4, 0, 5)
+_LEFT_TO_FAMILIES = {"keras": {"ConvTranspose"}}
+"""One more op on a dialect's menu would change the random model that each seed gives."""
 _FORMATS = {"onnx": "onnx", "tensorflow": "graphdef", "caffe": "caffe", "keras": "keras-config"}
 
 
 def drawable_ops(dialect: str) -> list[Op]:
     """The ops of random models, simplest first."""
-    allowed = None if dialect == "onnx" else formats.dialect_ops(dialect)
+    allowed = None if dialect == "onnx" else formats.dialect_ops(dialect) - _LEFT_TO_FAMILIES.get(dialect, set())
     ops = [op for op in all_ops().values() if op.random and not op.group and (allowed is None or op.name in allowed)]
     if allowed is None:  # the installed onnx may be older than an op
         ops = [op for op in ops if op.lower or is_onnx(op.name)]
@@ -41,7 +43,7 @@ def usable_dtypes(op: Op, focus: Focus, opset: int) -> tuple[str, ...]:
 
 
 def version_of(op: Op, opset: int) -> str:
-    """What stands in `Focus.avoid` in place of a dtype, if the consumer lacks a newer version of a group's op."""
+    """What stands in `Focus.avoid` in place of a dtype, if the consumer lacks a newer version of an op."""
     schema = schemas.schema(op.name, opset)
     return f"version {schema.since_version if schema else 1}"
 

@@ -26,7 +26,7 @@ def probe_models(dialect: str, max_opset: int, all_dtypes: bool) -> Iterator[tup
             model = single_op_model(op.name, dtype, Focus(dialect, oldest))
             if model is not None:
                 yield op.name, dtype, model
-        if op.group and all_dtypes:
+        if all_dtypes and dialect == "onnx" and (op.group or op.name in ("QuantizeLinear", "DequantizeLinear")):
             yield from _newer_versions(op, focus.max_opset)
 
 
@@ -42,7 +42,7 @@ def special_probes(dialect: str, max_opset: int, dtype: str, ops: Sequence[str])
 
     def step(b: Builder, op: str) -> Tensor:
         if op != "Cast":
-            return as_it_is(b, op, b.input((2, 2, 2, 2), dtype, "plain"))
+            return as_it_is(b, op, b.input((2,) * max(lookup(op).ranks[0], 1), dtype, "plain"))
         numbers = b.constant(["1", "2"], dtype) if dtype == "string" else b.weights((2,), dtype)
         return b.add("Add", b.input((2,)), b.cast(numbers, "float32"))
 

@@ -28,7 +28,8 @@ def with_earlier_run(b: Choices, model: Model) -> Model:
         inputs = tuple(_run_before(x, resized(x.data, lengths)) for x in graph.inputs)
         with contextlib.suppress(InvalidGraph):
             twice = Model.of(replace(graph, inputs=inputs))
-            if all(x.value.size <= MAX_LARGE_ELEMENTS for x in twice.earlier_values.values()):
+            sizes = [(x.value.size, twice.values[name].value.size) for name, x in twice.earlier_values.items()]
+            if all(min(later, 1) <= earlier <= MAX_LARGE_ELEMENTS for earlier, later in sizes):
                 return twice
     return model
 

@@ -22,6 +22,7 @@ from archdiff.generators.growth import extend, grow, require_expressible
 from archdiff.generators.model import Model
 from archdiff.generators.registry import lookup, main_input
 from archdiff.generators.reruns import other_lengths, resized, with_earlier_run
+from archdiff.generators.schemas import CONTRIB
 
 _TRIES = 8
 _MOST_NODES = 40
@@ -98,7 +99,7 @@ def _change_of_leaves(b: Builder, graph: Graph, move: str) -> Change:
         return (
             b.data(leaf.data.shape, dtype)
             if leaf.data.size > 1
-            else np.nan_to_num(np.abs(leaf.data)).clip(0, 99).astype(dtype)
+            else np.asarray(np.nan_to_num(np.abs(leaf.data)).clip(0, 99), dtype)
         )
 
     return retyped
@@ -112,6 +113,10 @@ def _repeated(b: Builder, model: Model, node: Node, known: dict[str, Tensor], re
         require(x.dtype == NAMES[was.dtype] or b.supports(op.name, x.dtype), "the op is not drawn for this dtype")
         require(x.rank == was.value.ndim or op.ranks[0] <= x.rank <= op.ranks[1], "the op is not drawn for this rank")
         require(x.size or op.empty or not was.value.size, "the op is not drawn for an empty tensor")
+        if node.op.startswith(CONTRIB):  # no schema checks its other inputs
+            types = {(NAMES[model.values[name].dtype], known[name].dtype) for name in filter(None, node.inputs)}
+            require(all(new == (x.dtype if old == NAMES[was.dtype] else old) for old, new in types), "mixed dtypes")
     results += b.add_many(node.op, len(node.outputs), *map(known.get, node.inputs), **node.attrs)
+    require(results[0].size or not model.values[node.outputs[0]].value.size, "nothing is left of the result")
     require_expressible(b)
     return results[0]

@@ -11,6 +11,8 @@ from archdiff.generators.families.blocks import block_models
 from archdiff.generators.families.dynamic import dynamic_models
 from archdiff.generators.families.empty_scale import empty_scale
 from archdiff.generators.families.fusion import fusion_models
+from archdiff.generators.families.int8 import int8_models
+from archdiff.generators.families.keras_layers import keras_layer_models
 from archdiff.generators.families.large import large_models
 from archdiff.generators.families.narrow import narrow_models
 from archdiff.generators.families.old_opsets import old_opset_models
@@ -43,6 +45,8 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "transformer": group_models("transformer"),
     "quantized": group_models("quantized"),
     "blocks": block_models,
+    "int8-layers": int8_models,
+    "keras-layers": keras_layer_models,
 }
 OPEN_FAMILIES = {
     "random": 7,
@@ -61,7 +65,10 @@ OPEN_FAMILIES = {
     "blocks": 1,
 }
 """Those that follow what the consumer supports, and how many turns each gets for one turn of a named family."""
-ONLY_DIALECT = dict.fromkeys(OPEN_FAMILIES.keys() - {"random", "large", "text"}, "onnx")
+ONLY_DIALECT = dict.fromkeys(OPEN_FAMILIES.keys() - {"random", "large", "text", "blocks"}, "onnx") | {
+    "int8-layers": "tensorflow",
+    "keras-layers": "keras",
+}
 """Fusion's patterns are those of ONNX optimizers, and the other writers lack what these families draw."""
 STEERED = ("random", "fusion", "large", "dynamic", "old-opsets")
 """Those whose focus `Steering` should choose."""

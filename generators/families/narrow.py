@@ -48,7 +48,8 @@ def _source(b: Builder, dtype: str) -> Tensor:
     shape, way = b.shape(b.choice((2, 1, 3, 4, 2, 0))), b.choice(("stored", "cast", "cast", "quantized"))
     make = b.input if b.one_in(3) else b.weights
     if way == "quantized" and dtype != "bfloat16":
-        require(usable(b, "DequantizeLinear", dtype), "the consumer does not quantize to this type")
+        quantizes = usable(b, "QuantizeLinear", "float32") and usable(b, "DequantizeLinear", dtype)
+        require(quantizes, "the consumer does not quantize to this type")
         return draw_quantize(b, "QuantizeLinear", make(shape, "float32", None), dtype)
     if way == "stored":
         return (make if usable(b, "Concat", dtype) or usable(b, "Transpose", dtype) else b.weights)(shape, dtype, None)

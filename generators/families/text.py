@@ -44,7 +44,7 @@ def _journey(b: Builder) -> Tensor:
 
 
 def _source(b: Builder) -> Tensor:
-    shape, way = b.shape(b.choice((1, 2, 1, 3))), b.choice(("fed", "fed", "looked up", "stored", "printed"))
+    shape, way = b.shape(b.choice((1, 2, 1, 1, 3))), b.choice(("fed", "fed", "looked up", "stored", "printed"))
     if way == "looked up":
         return looked_up(b, b.weights(shape, "string"))
     if way == "printed" and not b.plain:

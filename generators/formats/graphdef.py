@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from archdiff.generators.artifact import Artifact
-from archdiff.generators.formats import tf_layers, tf_loops, tf_math, tf_shapes  # noqa: F401  (they fill LOWERINGS)
+from archdiff.generators.formats import tf_int8, tf_layers, tf_loops, tf_math, tf_shapes  # noqa: F401  (they fill LOWERINGS)
 from archdiff.generators.formats.tf_graph import LOWERINGS, TfGraph
 from archdiff.generators.formats.translation import require
 

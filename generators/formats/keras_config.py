@@ -323,3 +323,35 @@ def _resize(k: KerasModel, node: Node) -> None:
     require(mode == "linear" or node.attrs.get("nearest_mode", "round").startswith("round"), "this rounding")
     size, interpolation = np.floor_divide(after, before).tolist(), "bilinear" if mode == "linear" else "nearest"
     k.simple(node, "UpSampling2D", channels_last(4), size=size, interpolation=interpolation)
+
+
+@LOWERINGS.of("ConvTranspose")
+def _conv_transpose(k: KerasModel, node: Node) -> None:
+    layout, kernel, bias = k.image_layout(node), k.weights(node.inputs[1]), optional_input(node, 2)
+    size, rank = kernel.shape[2:], kernel.ndim - 2
+    strides, pads = node.attrs.get("strides", (1,) * rank), node.attrs.get("pads", ())
+    require(node.attrs.keys() <= {"strides", "pads", "kernel_shape", "auto_pad"}, "groups, dilations or a given size")
+    require(np.all(np.less_equal(strides, size)), "strides longer than the kernel")
+    padding = {"NOTSET": "valid", "VALID": "valid", "SAME_UPPER": "same"}.get(node.attrs.get("auto_pad", "NOTSET"))
+    require(padding, "SAME_LOWER")
+    weights = {"kernel": kernel.transpose(*range(2, kernel.ndim), 1, 0)} | ({"bias": k.weights(bias)} if bias else {})
+    config = {"filters": kernel.shape[1], "kernel_size": size, "strides": strides, "use_bias": bool(bias)}
+    y = k.layer(f"Conv{rank}DTranspose", [k.get(node.inputs[0], layout)], weights, padding=padding, **config)
+    if any(pads):
+        y = _spatial(k, "Cropping", y, "cropping", np.reshape(pads, (2, rank)).T.tolist())
+    k.put(node.outputs[0], y, layout)
+
+
+@LOWERINGS.of("Recurrent")
+def _recurrent(k: KerasModel, node: Node) -> None:
+    cell, gives = node.attrs["cell"], node.attrs["gives"]
+    kernel, recurrence, bias = map(k.weights, node.inputs[1:])
+    units = recurrence.shape[1]
+    # Keras has an LSTM's output gate last, and ONNX second.
+    rows = np.arange(len(kernel)).reshape(-1, units)[[0, 2, 3, 1] if cell == "LSTM" else slice(None)].ravel()
+    weights = {"kernel": kernel[rows].T, "recurrent_kernel": recurrence[rows].T}
+    weights["bias"] = bias if len(bias) == 2 else bias[0, rows]
+    config = {"units": units, "return_sequences": gives == "all", "go_backwards": gives == "last backwards"}
+    config |= {"reset_after": len(bias) == 2} if cell == "GRU" else {}
+    y = k.layer("SimpleRNN" if cell == "RNN" else cell, [k.get(node.inputs[0])], weights, **config)
+    k.put(node.outputs[0], y)

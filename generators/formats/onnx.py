@@ -163,7 +163,7 @@ def _lowered(model: Model) -> Iterator[Node | Constant]:
             yield from spelled_the_old_way(node, model)
         elif spec.lower is not None:
             yield from spec.lower(node, model.values, model.graph.opset)
-        elif spec.group or is_onnx(node.op):
+        elif is_onnx(node.op) or node.op == "Function" or node.op.startswith(schemas.CONTRIB):
             yield node
         else:
             raise Inexpressible(f"ONNX has no {node.op}")

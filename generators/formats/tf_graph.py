@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class TfGraph(LayoutTranslation):
         super().__init__(model)
         self.proto = GraphDef(versions={"producer": PRODUCER})
         self.types: dict[str, np.dtype] = {}
+        self.wrappers: dict[str, Callable[[str], str]] = {}
+        """For some of our constants, what adds the node that they are read through."""
         for name, known in model.values.items():
             require(np.dtype(known.dtype) in DATA_TYPES, f"graphdef has no {known.dtype}, the type of {name}")
 
@@ -93,7 +96,7 @@ class TfGraph(LayoutTranslation):
         return self.node("Placeholder", [], data.dtype, name, dtype=data.dtype, shape=shape_attr(shape))
 
     def declare_constant(self, name: str, data: np.ndarray) -> str:
-        return self.const(data, data.dtype, name)
+        return self.wrappers.get(name, str)(self.const(data, data.dtype, name))
 
     def transposed(self, tensor: str, order: Layout) -> str:
         return self.op("Transpose", tensor, self.const(order), Tperm=INT32)

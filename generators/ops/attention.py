@@ -128,6 +128,7 @@ def _unpadded(call: Call, position: int, q: Bounded, k: Bounded) -> Any:
         return seen
     mask = call.known(position)
     require(mask.dtype == np.int32 and mask.shape in ((batch,), (batch, keys)), "such a mask is not modelled")
+    require(0 <= mask.min() <= mask.max() <= (keys if mask.ndim == 1 else 1), "the mask is out of range")
     return seen & (np.arange(keys) < mask[:, None] if mask.ndim == 1 else mask > 0)[:, None, None]
 
 
@@ -222,7 +223,10 @@ def rotary(call: Call) -> Bounded:
     turned = call.attr("rotary_embedding_dim") or x.shape[3]
     require(call.optional(at), "tables without positions are not modelled")
     places = call.known(at)
-    require(places.shape == (x.shape[0], x.shape[2]) and places.min() >= 0, "one position for each token")
+    require(
+        places.shape == (x.shape[0], x.shape[2]) and places.min() >= 0 and places.dtype == np.int64,
+        "one position for each token",
+    )
     require(call[first_table].shape[1:] == (turned // 2,), "one angle for each pair")
     cosine, sine = (moved(lambda v: v[places][:, None], call[first_table + i]) for i in range(2))
     pairs = np.arange(turned).reshape(-1, 2).T if call.attr("interleaved", 0) else np.arange(turned).reshape(2, -1)
@@ -248,6 +252,7 @@ def draw_cache_update(b: Builder, op: str, x: Tensor) -> Tensor:
 def cache_update(call: Call) -> Bounded:
     axis, (cache, update) = call.axis(-2), call.tensors[:2]
     places = np.add.outer(call.ints(2, [0] * cache.shape[0]), np.arange(update.shape[axis]))
+    require(places.min() >= 0, "a negative place")
     places %= cache.shape[axis] if call.attr("mode") == "circular" else places.max() + 1
     others = [np.delete(x.shape, axis).tolist() for x in (cache, update)]
     require(axis and others[0] == others[1] and update.shape[axis] <= cache.shape[axis], "the update does not fit")

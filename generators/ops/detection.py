@@ -49,6 +49,7 @@ def _overlaps(boxes: np.ndarray, centered: bool, growth: float) -> np.ndarray:
 def suppression(call: Call) -> Bounded:
     boxes, scores, most, limit = call[0], call[1], call.known(2).item(), call.known(3).item()
     require(boxes.shape == (scores.shape[0], scores.shape[2], 4), "four numbers and a score for each box")
+    require(not call.attr("center_point_box") or boxes.value[..., 2:].min() > 0, "a negative size is not modelled")
     least = call.known(4).item() if call.optional(4) else -np.inf
     doubt, drift = error_of(scores).max(), 4 * error_of(boxes).max() + _PLACE_ERROR * np.abs(boxes.value).max()
     require(np.all(np.abs(scores.value - least) > doubt), "a score on the threshold is not modelled")
@@ -99,6 +100,7 @@ def draw_roi_align(b: Builder, op: str, x: Tensor) -> Tensor:
 def roi_align(call: Call) -> Bounded:
     x, corners, images = call[0], call.known(1) * call.attr("spatial_scale", 1.0), call.ints(2)
     require(call.attr("mode", "avg") == "avg", "only the average is modelled")
+    require(min(images) >= 0 and np.all(corners[:, :2] <= corners[:, 2:]), "a reversed region is not modelled")
     centered = call.opset >= _HALF_PIXEL_SINCE and call.attr("coordinate_transformation_mode") != "output_half_pixel"
 
     def weights(start: float, end: float, bins: int, length: int) -> np.ndarray:

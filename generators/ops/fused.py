@@ -91,11 +91,13 @@ def draw_embedding(b: Builder, op: str, x: Tensor) -> Tensor:
 def embedding(call: Call) -> list[Bounded]:
     ids, mask = call.known(0), call.known(7)
     require(ids.dtype == mask.dtype == np.int32 and ids.shape == mask.shape, "an id and a flag for each token")
+    padded_at_the_end = np.array_equal(mask, np.arange(ids.shape[1]) < mask.sum(1, keepdims=True))
+    require(padded_at_the_end and ids.min() >= 0, "only padding at the end is modelled")
     total = bounds.plus(
         call.using("Gather", call[2], call[0]), call.using("Gather", call[3], exact(np.arange(ids.shape[1])))
     )
     if call.optional(1) or call.optional(4):
-        require(call[1].shape == ids.shape, "a segment for each token")
+        require(call[1].shape == ids.shape and call[1].value.min() >= 0, "a segment for each token")
         total = bounds.plus(total, call.using("Gather", call[4], call[1]))
     y = call.using("LayerNormalization", total, call[5], call[6], epsilon=call.attr("epsilon", _EPSILON))
     return [y, exact(mask.sum(1, np.int32))]

@@ -133,7 +133,11 @@ def dequantize(call: Call) -> Bounded:
         require(zero_point is None or not zero_point.value.any(), "only a zero offset is modelled")
         return bounds.times(converted(call[0], scale.dtype), scale)
     result = bounds.times(converted(centered(call[0], zero_point), scale.dtype), scale)
-    return result if call[0].dtype == INT32 else bounds.widened(result, range_loss(scale, call[0].dtype) * scale.value)
+    return (
+        result
+        if call[0].dtype == INT32
+        else bounds.widened(result, range_loss(scale, call[0].dtype) * abs(scale.value))
+    )
 
 
 def draw_dynamic_quantize(b: Builder, op: str, x: Tensor) -> Tensor:

@@ -134,6 +134,7 @@ def draw_gemm(b: Builder, op: str, x: Tensor) -> Tensor:
 
 @layer(f"{CONTRIB}QGemm", draw=draw_gemm, ranks=(2, 2), edges=("full",), weight=2)
 def gemm(call: Call) -> Bounded:
+    require(not call.optional(6) or call[6].dtype == bounds.INT32, "the bias is int32")
     sums = _integer_sums(call[0], call[2], moved(np.transpose, call[3]) if call.attr("transB") else call[3], call[5])
     y = _scaled_product(bounds.plus(sums, call[6]) if call.optional(6) else sums, (call[1], call[4]), None)
     return _on_grid(call, y, 7, call[0]) if call.optional(7) else y

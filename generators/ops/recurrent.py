@@ -115,3 +115,26 @@ def recurrent(call: Call) -> list[Bounded]:
         sequences.append(_stacked(outputs[:: -1 if backward else 1]))
         finals.append(state)
     return [_stacked(sequences, 1), *(_stacked(list(parts)) for parts in zip(*finals, strict=True))]
+
+
+def _draw_layer(b: Builder, op: str, x: Tensor) -> Tensor:
+    cell, hidden = b.choice(tuple(_GATES)), b.choice((2, 1, 3, 5))
+    rows, biases = _GATES[cell] * hidden, 1 + (cell == "GRU" and b.one_in(2))
+    weights = [b.weights(shape, style=(-1, 1)) for shape in ((rows, x.shape[2]), (rows, hidden), (biases, rows))]
+    return b.add(op, x, *weights, cell=cell, gives=b.choice(("last", "all", "last backwards")))
+
+
+@op("Recurrent", draw=_draw_layer, ranks=(3, 3), empty=False, random=False, group="keras")
+def recurrent_layer(call: Call) -> Bounded:
+    """Recurrent(x, W, R, B, cell, gives): Keras's layer over [batch, steps, features], with ONNX's order of gates.
+
+    A second row of B is the bias of a GRU that resets after its product.
+    """
+    (x, weights, recurrence, bias), gives = call.tensors, call.attrs["gives"]
+    resets_after = bias.shape[0] == 2
+    require(call.attrs["cell"] == "GRU" or not resets_after, "only a GRU has two biases")
+    both = moved(lambda v: np.pad(v, ((0, 2 - len(v)), (0, 0))).reshape(1, -1), bias)
+    inputs = (moved(lambda v: v.swapaxes(0, 1), x), _part(weights, None), _part(recurrence, None), both)
+    attrs = {"direction": "reverse" if gives == "last backwards" else None, "linear_before_reset": int(resets_after)}
+    y = call.using(call.attrs["cell"], *inputs, hidden_size=recurrence.shape[1], **attrs)
+    return moved(lambda v: {"all": v[:, 0].swapaxes(0, 1), "last": v[-1, 0], "last backwards": v[0, 0]}[gives], y)
