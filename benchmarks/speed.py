@@ -27,6 +27,7 @@ from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.drawing import Aim
 from archdiff.harness.running.run import Run
 from archdiff.harness.triage.known import KnownFindings
 
@@ -56,6 +57,14 @@ print(f"{time.monotonic() - started:15.6f}")
 """
 
 
+class FirstFamilies(Aim):
+    """The seven that the first release had, in their usual shares, so that the figures of releases compare."""
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        return super().chosen[:7]
+
+
 class WithoutTriage(Run):
     """The bare loop does nothing about a failure, and triage costs by the fault, not by the model."""
 
@@ -78,7 +87,7 @@ def end_to_end(settings: Settings, arch: str, count: int, kind: type[Run]) -> tu
     """Seconds a model, from when the target's guest is up; and the models."""
     with started(settings, arch, runtimes.runtime("onnxruntime"), kind) as (run, route):
         subjects: list[GraphSubject] = []
-        campaign = Campaign(run, [route], (), Budget(examples=count))
+        campaign = Campaign(run, [route], FirstFamilies(), Budget(examples=count))
         began = time.monotonic()
         campaign.go(each_model=subjects.append)
         seconds = time.monotonic() - began

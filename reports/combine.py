@@ -30,6 +30,9 @@ def merge(reports: Iterable[Report]) -> Report:
         no_longer_seen=list(unseen.values()),
         coverage={kind: _summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
         remembered=list({each.id: each for each in remembered if each.id not in (*sightings, *unseen)}.values()),
+        reach=dict(
+            sorted((each for part in parts for each in part.reach.items()), key=lambda e: sum(e[1].libraries.values()))
+        ),
         environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
     )
 
@@ -56,6 +59,8 @@ def _summary(parts: Sequence[Summary]) -> Summary:
         complete=all(part.complete for part in parts),
         error="; ".join(dict.fromkeys(part.error for part in parts if part.error)),
         fail_on="port" if parts and all(part.fail_on == "port" for part in parts) else "any",
+        # The parts reach much of the same code, so all that is known of their union is that it is no smaller.
+        instructions=dict(sorted((each for part in parts for each in part.instructions.items()), key=lambda e: e[1])),
         parts=list({run.id: run for part in parts for run in part.parts}.values()),
     )
 

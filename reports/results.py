@@ -236,6 +236,15 @@ class Part:
 
 
 @dataclass
+class Reach:
+    """The instructions that one emulated runtime reached."""
+
+    libraries: dict[str, int] = field(default_factory=dict)
+    growth: list[tuple[int, int]] = field(default_factory=list)
+    """Pairs of the models run and the instructions reached by then."""
+
+
+@dataclass
 class Summary:
     models: int = 0
     executions: int = 0
@@ -248,6 +257,8 @@ class Summary:
     lacking: list[str] = field(default_factory=list)
     """For a merged report, the work that its parts did not do."""
     fail_on: Literal["any", "port"] = "any"
+    instructions: dict[str, int] = field(default_factory=dict)
+    """How many of its libraries' instructions each emulated runtime reached, by "runtime@arch"."""
 
 
 @dataclass
@@ -263,6 +274,7 @@ class Report:
     environments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What each guest said of itself, by "runtime@arch"."""
     answers: list[Answer] = field(default_factory=list)
+    reach: dict[str, Reach] = field(default_factory=dict)
     remembered: list[Finding] = field(default_factory=list)
     """The baseline's findings that were neither seen nor shown to be gone. They stay known for the next run."""
 

@@ -82,6 +82,7 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
     for heading, style, required in (("Missing", "bold red", True), ("Not run", "bold", False)):
         gaps = [gap for gap in report.gaps if gap.required == required]
         section(heading, style, [f"{wording.gap_place(gap)}: {one_line(gap.reason, 600)}" for gap in gaps])
+    section("Instructions reached", "bold", wording.reach_lines(report))
     listed = [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known[:KNOWN_LISTED]]
     listed += [f"and {len(known) - KNOWN_LISTED} more, in the report"] if len(known) > KNOWN_LISTED else []
     section("Known findings", "bold yellow", listed)

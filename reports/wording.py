@@ -127,6 +127,16 @@ def totals(report: Report) -> str:
     return ", ".join(parts)
 
 
+def reach_lines(report: Report) -> list[str]:
+    lines = []
+    for name, reach in report.reach.items():
+        models, total = reach.growth[-1] if reach.growth else (0, 0)
+        halfway = max((count for done, count in reach.growth if 2 * done <= models), default=0)
+        libraries = ", ".join(f"{count:,} in {library}" for library, count in reach.libraries.items())
+        lines.append(one_line(f"{name}: {libraries}; the second half of the models added {total - halfway:,}", 600))
+    return lines
+
+
 def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
     """Each in the order in which reports list them: what the port broke first, then by cause and frequency."""
     causes = list(CAUSES)

@@ -43,6 +43,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--jobs", type=options.positive, default=1, metavar="N", help="processes, each with its own guests"
     )
+    run.add_argument("--guide", type=str.lower, choices=("none", "coverage"), help="steer by the guest's coverage")
     run.add_argument("--remember", action="store_true", help="keep new failures in a database, and try those first")
 
     check = command("check", "commands", "check your own models or case folders", *usual)

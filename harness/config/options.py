@@ -87,7 +87,9 @@ REPORTING: dict[str, dict[str, Any]] = {
     "fail-on": {"type": str.lower, "choices": ("any", "port"), "help": "port: only what the control does not share"},
 }
 GENERATION: dict[str, dict[str, Any]] = {
-    "family": _list("LIST", "batchnorm-first, empty-scale, zoomed-interp, reshape-pad, tensor-list, random, fusion"),
+    "family": _list("LIST", "such as random, fusion, large, ml or transformer (default: all)"),
+    "op": _list("LIST", "only models around these ops, such as Conv,MatMul"),
+    "size": {"type": str.lower, "choices": ("small", "large"), "help": "large: for blocked and threaded kernels"},
     "examples": {"type": positive, "metavar": "N", "help": "models in all (default: 200), or in each pytest test (20)"},
     "seed": {"type": seed, "metavar": "S", "help": "default: 0"},
     "shard": {"type": shard, "metavar": "I/N", "help": "do only the Ith of N parts of the work"},

@@ -26,6 +26,7 @@ class Subject:
 
     graph: Graph | None = None
     draw: Draw | None = None
+    generated = False
 
     def __init__(self, name: str, artifact: Artifact) -> None:
         self.name, self._artifact = name, artifact
@@ -71,10 +72,16 @@ class GraphSubject(Subject):
     graph: Graph
 
     def __init__(
-        self, name: str, model: Model, draw: Draw | None = None, written: Mapping[str, Artifact] | None = None
+        self,
+        name: str,
+        model: Model,
+        draw: Draw | None = None,
+        written: Mapping[str, Artifact] | None = None,
+        generated: bool = False,
     ) -> None:
         """`written` holds artifacts that exist already, by source format."""
         self.name, self.model, self.graph, self.draw = name, model, model.graph, draw
+        self.generated = generated or draw is not None
         self._artifacts: dict[str, Artifact | str] = dict(written or {})
 
     def artifact(self, format: Format) -> Artifact:

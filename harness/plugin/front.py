@@ -67,7 +67,10 @@ class Front:
 
     @cached_property
     def _bench(self) -> Bench:
-        return Bench(self._selection, Display(self._uncaptured, shared=self._is_worker), self._options.examples)
+        bench = Bench(self._selection, Display(self._uncaptured, shared=self._is_worker), self._options.examples)
+        chosen = (getattr(getattr(item, "callspec", None), "params", {}) for item in self._session.items)
+        bench.prefetch(params[name] for params in chosen for name in self._fixtures if name in params)
+        return bench
 
     def _uncaptured(self) -> AbstractContextManager[object]:
         capture: Any = self._config.pluginmanager.get_plugin("capturemanager")

@@ -83,6 +83,8 @@ class _Checker:
 
     def _answer(self, found: Found, model: Given | StoredCase, routes: Sequence[Route]) -> Answer:
         blank = Answer(found.name, "undecided", "", **routes[0].place)
+        needs_control = isinstance(model, Given) and not any(each.expected for each in model.data)
+        self._run.prefetch(routes, controls=needs_control)
         for route in routes:
             source = model.model.format if isinstance(model, Given) else model.subject.artifact(route.format).format
             if reason := self._why_not_started(route, source):

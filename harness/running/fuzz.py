@@ -47,6 +47,8 @@ class _Work:
 def fuzz(
     selection: Selection, folder: Path, examples: int | None, seconds: float | None, jobs: int, remember: bool
 ) -> Report:
+    if selection.aim.guided and not any(target.is_emulated for target in selection.matrix.targets):
+        raise UsageError("--guide coverage needs QEMU. Name an emulated target, such as s390x or x86_64:max.")
     number, parts = selection.shard
     budget = Budget(selection.seed, examples or (None if seconds else DEFAULT_EXAMPLES), seconds)
     work = _Work(selection, budget.part(number - 1, parts), folder, remember, selection.part("run"))
@@ -79,12 +81,16 @@ def _campaign(run: Run, work: _Work) -> Campaign:
     routes, gaps = selection.matrix.plan()
     for gap in gaps:
         recorder.add_gap(gap)
+    run.guests.coverage = True
+    run.prefetch(routes)
     routes = [route for route in routes if run.start(route, route.format.written, not selection.matrix.all_runtimes)]
     database = DirectoryBasedExampleDatabase(selection.settings.cache / "hypothesis") if work.remember else None
-    campaign = Campaign(run, routes, selection.families, work.budget, database)
-    for family in (family for family in selection.families if family not in campaign.families):
+    campaign = Campaign(run, routes, selection.aim, work.budget, database)
+    for family in (family for family in selection.aim.families if family not in campaign.families):
         for route in routes:
             recorder.add_gap(route.gap(f"{route.format.name} cannot express the family {family}"))
+    for route in routes if selection.aim.ops and not campaign.families else ():
+        recorder.add_gap(route.gap(f"it takes none of the ops {', '.join(selection.aim.ops)}", required=True))
     return campaign
 
 

@@ -8,8 +8,10 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from archdiff.generators.families import FAMILIES
+from archdiff.generators.aim import op_names
+from archdiff.generators.families import AIMED, FAMILIES
 from archdiff.harness import runtimes
 from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.pins import USUAL, Pins, named_releases
@@ -22,6 +24,7 @@ from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import Runtime
 from archdiff.harness.models.formats import FORMATS, Format
 from archdiff.harness.running.baseline import Baseline
+from archdiff.harness.running.drawing import Aim
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.results import Gap, Part
 
@@ -108,8 +111,7 @@ class Selection:
     settings: Settings
     matrix: Matrix
     known: KnownFindings
-    families: tuple[str, ...] = ()
-    """Empty for all."""
+    aim: Aim = field(default_factory=Aim)
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
     baseline: Baseline = field(default_factory=Baseline)
@@ -124,7 +126,9 @@ class Selection:
             "release": [f"{name}=={each}" for name, versions in matrix.pins.items() for each in versions],
             "format": ["all"] if matrix.all_formats else [each.name for each in matrix.formats],
             "producer-arch": [each.name for each in matrix.producers],
-            "family": self.families,
+            "family": self.aim.families,
+            "op": self.aim.ops,
+            "size": ["large"] * self.aim.large,
             "seed": [str(self.seed)],
         }
         options = (f"--{option}={','.join(sorted(names))}" for option, names in chosen.items() if names)
@@ -172,6 +176,17 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
     baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
     earlier = baseline.findings
     known = KnownFindings((), (), earlier) if given.get("no_known") else KnownFindings.load(settings.known, earlier)
-    families = tuple(names("family", list(FAMILIES))[0])
+    aim = _aim(given, tuple(names("family", list(FAMILIES))[0]))
     seed, shard = given.get("seed") or 0, given.get("shard") or (1, 1)
-    return Selection(settings, matrix, known, families, seed, shard, baseline, given.get("fail_on") == "port")
+    return Selection(settings, matrix, known, aim, seed, shard, baseline, given.get("fail_on") == "port")
+
+
+def _aim(given: dict[str, Any], families: tuple[str, ...]) -> Aim:
+    try:
+        ops = op_names(split_lists(given.get("op") or ()))
+    except ValueError as error:
+        raise UsageError(f"--op: {error}") from None
+    aim = Aim(families, ops, given.get("size") == "large", given.get("guide") == "coverage", not given.get("threads"))
+    if (aim.ops or aim.large) and (others := [each for each in families if each not in AIMED]):
+        raise UsageError(f"The family {others[0]} follows neither --op nor --size. These do: {', '.join(AIMED)}.")
+    return aim

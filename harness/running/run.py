@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -49,6 +49,11 @@ class Run:
     @property
     def settings(self) -> Settings:
         return self.executor.settings
+
+    def prefetch(self, routes: Sequence[Route], controls: bool = True) -> None:
+        """Has the routes' guests built and started side by side, the targets first."""
+        wanted = [*routes, *(route.on_control for route in routes if controls)]
+        self.guests.prefetch((route.target, route.runtime) for route in wanted)
 
     def start(self, route: Route, source: str, required: bool) -> bool:
         """Starts the route's guests. One that cannot be had becomes a gap."""

@@ -6,22 +6,23 @@ A test's results and case files go into a parcel of plain values, so xdist worke
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from archdiff.generators import storage
-from archdiff.generators.families import FAMILIES
 from archdiff.generators.model import Model
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import case_folders
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.progress import Display
-from archdiff.harness.running.campaign import Budget, Campaign, can_express
+from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.drawing import can_express
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
 from archdiff.harness.running.regressions import Regression, regressions
@@ -48,7 +49,7 @@ class Plan:
     """The same in the controller and in every worker. Each list pairs a test's id with its parameter."""
 
     def __init__(self, selection: Selection, project: Path, named: Sequence[Path]) -> None:
-        self._families = selection.families or FAMILIES
+        self._families = selection.aim.chosen
         routes, self._gaps = selection.matrix.plan()
         self.routes = [(route.label, route) for route in routes]
         earlier = filter(None, (selection.baseline.cases.get(each.id) for each in selection.known.baseline))
@@ -86,9 +87,15 @@ class Bench:
     def __init__(self, selection: Selection, display: Display, examples: int | None) -> None:
         self.run = Run.open(selection.settings, display, selection.known, selection.only_port)
         self._budget = Budget(selection.seed, examples or DEFAULT_EXAMPLES)
+        self._aim = selection.aim
         self._required = not selection.matrix.all_runtimes
         self._models: set[str] = set()
         self.stopped: ArchdiffError | None = None
+
+    def prefetch(self, works: Iterable[Route | Work]) -> None:
+        routes = (each if isinstance(each, Route) else each.route for each in works if not isinstance(each, Gap))
+        with contextlib.suppress(ArchdiffError):  # the first test meets it again, and reports it
+            self.run.prefetch(list(dict.fromkeys(routes)))
 
     def is_news(self, finding: Finding) -> bool:
         return not finding.known and (finding.is_ports or not self.run.triage.only_port)
@@ -103,7 +110,9 @@ class Bench:
             self._models.add(work.name)
             work.go(self.run)
         elif self.start(work.route):
-            Campaign(self.run, [work.route], [work.family], self._budget).go(each_model=self._count)
+            Campaign(self.run, [work.route], replace(self._aim, families=(work.family,)), self._budget).go(
+                each_model=self._count
+            )
         return self.run.recorder.report
 
     def try_model(self, name: str, model: Model, route: Route) -> tuple[str, str, Finding | None]:

@@ -20,6 +20,7 @@ from archdiff.harness.images import cache
 from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
+from archdiff.harness.running.drawing import Aim
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import Run
 from archdiff.reports.wording import one_line
@@ -68,7 +69,7 @@ def tried(selection: Selection, target: Target, runtime: type[Runtime]) -> Squar
     with contextlib.closing(run), run.guests.display.task(f"Running {runtime.name} on {target.name}"):
         if not (routes and run.start(routes[0], routes[0].format.written, required=False)):
             return Square(reason=[*run.recorder.report.gaps, *gaps][0].reason)
-        Campaign(run, routes[:1], FAMILIES, Budget(examples=MODELS)).go()
+        Campaign(run, routes[:1], Aim(FAMILIES), Budget(examples=MODELS)).go()
     cells = run.recorder.report.cells
     verdicts = sum((Counter(cell.verdicts) for cell in cells), Counter[str]())
     return Square(f"{cells[0].version}: {verdicts['pass']}/{verdicts.total()}")

@@ -100,13 +100,13 @@ class Triage:
 
     def _recognized(self, subject: Subject, trial: Trial) -> Sighting | None:
         """A user's own model is always cut down, since they want to know where it goes wrong."""
-        for signature, sighting in self._faults_of(trial) if subject.draw and isinstance(subject, GraphSubject) else ():
+        for signature, sighting in self._faults_of(trial) if subject.generated else ():
             if recognize.explains(self.reruns, signature, cast(GraphSubject, subject), trial):
                 return sighting
         return None
 
     def _left_unreduced(self, subject: Subject, trial: Trial) -> Sighting | None:
-        if not (self.only_port and subject.draw):
+        if not (self.only_port and subject.generated):
             return None
         control = trial.route.on_control
         other = trial if control == trial.route else self.reruns.attempt(control, subject)

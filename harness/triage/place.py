@@ -43,6 +43,8 @@ class Placer:
 
     def most_direct(self, subject: Subject, trial: Trial) -> Trial:
         """A fault that the plain format shows too is the same fault, whatever it was saved as on the way."""
+        alone = trial.route.threads > 1 and self._reruns.attempt(replace(trial.route, threads=1), subject)
+        trial = alone.judged_like(trial) if alone and alone.fails_like(trial) else trial
         route = trial.route
         if not (route.format.plain and route.writing(trial.artifact.format)):
             return trial

@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
+from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.formats.onnx import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
-from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.values import tensor_data
 
 ENCODINGS = ("raw", "typed", "external", "sparse", "attribute")

@@ -11,10 +11,10 @@ import pytest
 from onnx import helper
 
 from archdiff.generators.bounds import error_of
+from archdiff.generators.dtypes import NAMES
 from archdiff.generators.graph import Graph, Input, InvalidGraph, Node
 from archdiff.generators.growth import drawable_ops
 from archdiff.generators.model import Model
-from archdiff.generators.dtypes import NAMES
 
 OPS = [op.name for op in drawable_ops("onnx")]
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 
 from archdiff.generators import registry
 from archdiff.generators.draw import Draw
+from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.growth import drawable_ops
 from archdiff.generators.ops import all_ops
 from archdiff.generators.patterns import PATTERNS, Sketch
 from archdiff.generators.probes import probe_models
-from archdiff.generators.dtypes import DTYPES
 from archdiff.generators.steering import Steering
 from archdiff.generators.strategies import (
     FAMILIES,

@@ -27,14 +27,7 @@ def pool(op="MaxPool", after=("Neg",), length=9, **attrs):
     nodes += [Node(each, (f"t{index}",), (f"t{index + 1}",)) for index, each in enumerate(after)]
     data = np.linspace(-1, 1, length, dtype=np.float32).reshape(1, 1, length)
     model = Model.of(Graph((Input("x", data),), (), tuple(nodes), nodes[-1].outputs, 19))
-    return GraphSubject(f"{op}-{length}", model, draw=NoShrinking())
-
-
-class NoShrinking:
-    """Marks a model as generated."""
-
-    def shrink(self, fails, tries):
-        return None
+    return GraphSubject(f"{op}-{length}", model, generated=True)
 
 
 @pytest.fixture

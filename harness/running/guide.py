@@ -1,0 +1,109 @@
+"""Steers a campaign by the guest instructions that its models are the first to reach."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from hypothesis.database import ExampleDatabase
+
+from archdiff.generators import storage
+from archdiff.generators.aim import op_names
+from archdiff.generators.graph import InvalidGraph
+from archdiff.generators.model import Model
+from archdiff.generators.variation import vary
+from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.running.drawing import Drawer
+
+CORPUS, VARIED, BY_OP = "corpus", "varied", "random"
+MEMORY = 0.97
+"""How much of a source's record is left after one more of its models."""
+EXPLORING = 0.15
+MAX_KEPT, MAX_KEPT_BYTES = 4000, 1 << 17
+
+
+@dataclass
+class _Record:
+    """It starts as a hopeful guess, so that everything is tried."""
+
+    gain: float = 10.0
+    seconds: float = 0.02
+
+    def add(self, gain: float, seconds: float) -> None:
+        self.gain, self.seconds = MEMORY * self.gain + gain, MEMORY * self.seconds + seconds
+
+    @property
+    def rate(self) -> float:
+        return self.gain / self.seconds
+
+
+class Guide:
+    def __init__(self, drawer: Drawer, corpus: ExampleDatabase, key: bytes, seed: str) -> None:
+        """`key` names the runtimes and targets, since a corpus is about their code."""
+        self._drawer, self._corpus, self._key, self._seed = drawer, corpus, key, seed
+        self._rng = random.Random(seed)
+        self._sources = {family: _Record() for family in drawer.focuses}
+        self._ops: dict[str, _Record] = defaultdict(_Record)
+        self._kept: list[bytes] = []
+        self._replaying: dict[str, bytes] = {}
+
+    def earlier(self) -> Iterator[tuple[GraphSubject, str]]:
+        """What earlier runs kept. It gives their coverage back quickly."""
+        for number, stored in enumerate(sorted(self._corpus.fetch(self._key), key=len)):
+            try:
+                subject = GraphSubject(f"{CORPUS}-{number}", Model.of(storage.loads(stored)), generated=True)
+            except InvalidGraph:
+                self._corpus.delete(self._key, stored)
+                continue
+            self._replaying[subject.name] = stored
+            yield subject, CORPUS
+
+    def next(self, index: int) -> tuple[GraphSubject, str]:
+        source = self._choose(self._sources)
+        if source == VARIED:
+            if subject := self._varied(index):
+                return subject, VARIED
+            self._sources[VARIED].add(0, 0.01)
+            source = self._rng.choice(list(self._drawer.focuses))
+        is_wished = source == BY_OP and self._ops and not self._drawer.focuses[source][0].ops and index % 2
+        return self._drawer.draw(source, index, index // 2, self._choose(self._ops) if is_wished else ""), source
+
+    def _choose(self, records: dict[str, _Record]) -> str:
+        if self._rng.random() < EXPLORING:
+            return self._rng.choice(list(records))
+        return self._rng.choices(list(records), [record.rate**2 + 1e-9 for record in records.values()])[0]
+
+    def _varied(self, index: int) -> GraphSubject | None:
+        """Later finds are rarer code, so they are varied more often."""
+        parent = self._kept[int(len(self._kept) * math.sqrt(self._rng.random()))]
+        focus = self._rng.choice([focus for focuses in self._drawer.focuses.values() for focus in focuses])
+        model = vary(Model.of(storage.loads(parent)), focus, f"{self._seed}/{index}")
+        return model and GraphSubject(f"{VARIED}-{self._seed}-{index}", model, generated=True)
+
+    def observe(self, subject: GraphSubject, source: str, instructions: int, seconds: float, is_sound: bool) -> None:
+        """A model that failed is not kept, or the run would circle around its fault."""
+        gain = math.sqrt(instructions)  # one large kernel must not outweigh many small finds
+        if source in self._sources:
+            self._sources[source].add(gain, seconds)
+            for op in filter(_can_be_wished, dict.fromkeys(node.op for node in subject.graph.nodes)):
+                self._ops[op].add(gain / subject.size, seconds / subject.size)
+        stored = self._replaying.pop(subject.name, None)
+        if not (instructions and is_sound and subject.nbytes <= MAX_KEPT_BYTES):
+            if stored:
+                self._corpus.delete(self._key, stored)
+        elif len(self._kept) < MAX_KEPT:
+            self._kept.append(stored or storage.dumps(subject.graph))
+            self._corpus.save(self._key, self._kept[-1])
+            self._sources.setdefault(VARIED, _Record())
+
+
+@cache
+def _can_be_wished(op: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return op_names([op]) == (op,)
+    return False
