@@ -62,6 +62,8 @@ class Artifact:
     """How long it takes without emulation, if that is known."""
     threads: int = 1
     """More than one if the model is large enough for a runtime to share its work among that many."""
+    inner: tuple[Bounded, ...] = ()
+    """The tensors that are computed with on the way, where a reference knows them."""
 
     @property
     def expected(self) -> Reading:
