@@ -55,7 +55,9 @@ class CaffeNet(Translation):
         self, kind: str, bottoms: Sequence[str], tops: Sequence[str], weights: Sequence[np.ndarray] = (), **params: Any
     ) -> None:
         self.net.layer.add(name=tops[0], type=kind, bottom=bottoms, top=tops, **params)
-        # Like Caffe's own snapshots this lists every layer, also one that has no weights.
+        if kind == "Scale" and not weights:
+            return  # Caffe fills in ones for a layer that the caffemodel lacks, but rejects one with too few blobs
+        # Like Caffe's own snapshots this lists also the layers that never have weights.
         blobs = [{"shape": {"dim": data.shape}, "data": data.ravel().tolist()} for data in weights]
         self.trained.layer.add(name=tops[0], type=kind, blobs=blobs)
 
@@ -80,6 +82,8 @@ def write(model: Model) -> Artifact:
     read = {bottom for layer in net.net.layer for bottom in layer.bottom}
     named = {layer.name for layer in net.net.layer}
     outputs = tuple(blob if blob in named and blob not in read else _copy(net, blob) for blob in outputs)
+    if not net.trained.layer:  # Model Optimizer wants one, and Caffe's snapshots start with this
+        net.trained.layer.add(name=net.fresh_name("input"), type="Input")
     return Artifact(
         format="caffe",
         files={

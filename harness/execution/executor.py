@@ -32,14 +32,19 @@ class Pending:
     ticket: Ticket
 
     def result(self) -> Trial:
-        trial = _worst(replace(self.trial, outcome=self.session.wait(self.ticket)))
-        if trial.verdict in ("mismatch", "error") and trial.outcome.stage == "run":  # nothing excuses a crash
-            request = trial.request
-            if options := trial.route.runtime.other_convention(request.format, request.files):
-                request = replace(request, options={**request.options, **options})
-                second = _worst(replace(trial, request=request, outcome=self.session.call(request)))
-                return second if second.passed else trial
+        trial = self._judged(self.trial.request, self.session.wait(self.ticket))
+        if trial.missed and trial.outcome.stage == "run":  # nothing excuses a crash
+            first, artifact = trial.request, trial.artifact
+            ranks = {name: data.ndim for name, data in artifact.inputs.items() if isinstance(data, np.ndarray)}
+            ranks |= {name: each.value.ndim for name, each in zip(artifact.outputs, artifact.expected, strict=False)}
+            for options in trial.route.runtime.other_conventions(first.format, first.files, ranks):
+                request = replace(first, options={**first.options, **options})
+                if (other := self._judged(request, self.session.call(request))).passed:
+                    return other
         return trial
+
+    def _judged(self, request: Request, outcome: Outcome) -> Trial:
+        return _worst(replace(self.trial, request=request, outcome=outcome))
 
 
 def _worst(trial: Trial) -> Trial:
@@ -134,7 +139,8 @@ class Executor:
         session = self.guests.session(route.target, route.runtime)
         request = self.bounded(request, route.runtime, artifact, room)
         ticket = _declined(request, session, route) or session.submit(request)
-        return Pending(Trial(route, artifact, request, Outcome("ok"), written), session, ticket)
+        trial = Trial(route, artifact, request, Outcome("ok"), written, version=session.hello["version"])
+        return Pending(trial, session, ticket)
 
     def _convert(
         self, session: Session, step: Step, route: Route, artifact: Artifact, request: Request, for_reader: bool

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.compare import Comparison, compare
 from archdiff.harness.config.targets import NATIVE, Target
 from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.symptoms import outline
-from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.adapter import Miss, Tool
 from archdiff.reports.results import FAILURES, Verdict
 
 
@@ -29,6 +31,8 @@ class Trial:
     """The converter that failed, if the runtime never got the model."""
     contradicted: bool = False
     """Reruns have shown that the runtime can do what it refuses here."""
+    version: str = ""
+    """The runtime's, if it got the model."""
 
     @property
     def ran_in(self) -> tuple[Target, type[Tool]]:
@@ -54,8 +58,23 @@ class Trial:
         return compare(self.artifact.readings, self.outcome.outputs)
 
     @property
+    def missed(self) -> bool:
+        """Whether it gave a wrong result or raised, before any excuse."""
+        return self.comparison.verdict == "mismatch" if self.comparison else self.outcome.status == "error"
+
+    @cached_property
+    def limit(self) -> str:
+        """What the runtime's manual says that excuses a miss. Nothing excuses a crash or a hang."""
+        if self.stopped_at or not self.missed:
+            return ""
+        inputs = [data for data in self.artifact.inputs.values() if isinstance(data, np.ndarray)]
+        values = [each.value for each in (*self.artifact.expected, *self.artifact.inner)]
+        symptom = self.comparison.symptom if self.comparison else "error"
+        return self.route.runtime.declared_limit(Miss(self.version, symptom, inputs, values))
+
+    @property
     def verdict(self) -> Verdict:
-        return "error" if self.contradicted else self._manner[0]
+        return "error" if self.contradicted and not self.limit else self._manner[0]
 
     @property
     def failed(self) -> bool:
@@ -67,7 +86,8 @@ class Trial:
 
     @property
     def detail(self) -> str:
-        return self.comparison.detail if self.comparison else self.outcome.message
+        detail = self.comparison.detail if self.comparison else self.outcome.message
+        return f"{self.limit}: {detail}" if self.limit else detail
 
     @cached_property
     def symptom(self) -> str:
@@ -88,4 +108,4 @@ class Trial:
     @property
     def _manner(self) -> tuple[Verdict, str, str]:
         verdict = self.comparison.verdict if self.comparison else self.outcome.status
-        return verdict, self.outcome.stage, self.symptom  # type: ignore[return-value]
+        return "unsupported" if self.limit else verdict, self.outcome.stage, self.symptom  # type: ignore[return-value]

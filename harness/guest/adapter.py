@@ -61,6 +61,19 @@ class Needs:
     """Why no image can be had for this architecture."""
 
 
+@dataclass(frozen=True)
+class Miss:
+    """A wrong result or an exception, as the host sees it."""
+
+    version: str
+    symptom: str
+    """For a wrong result "values", "shape", "dtype" or "count", and otherwise "error"."""
+    inputs: Sequence[Any]
+    """The arrays that were fed."""
+    values: Sequence[Any]
+    """The true values of the expected outputs and, where they are known, of the tensors on the way."""
+
+
 class Tool:
     """A library that runs in a worker."""
 
@@ -120,6 +133,18 @@ class Runtime(Tool):
     def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
         """`Job.options` for a second try, where a model leaves open how to feed it. Either try may be right."""
         return {}
+
+    @classmethod
+    def other_conventions(
+        cls, format: str, files: Mapping[str, bytes], ranks: Mapping[str, int]
+    ) -> Sequence[Mapping[str, Any]]:
+        """The same where there are several. `ranks` has the inputs and the expected outputs, by name."""
+        return [options] if (options := cls.other_convention(format, files)) else []
+
+    @classmethod
+    def declared_limit(cls, miss: Miss) -> str:
+        """The limit in the runtime's manual that this model is beyond, if any. That makes the miss `unsupported`."""
+        return ""
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:

@@ -21,6 +21,13 @@ LACKS = re.compile(
     r"|only supports?\b|[Oo]nly \S+( \S+)? (is|are) supported|Unsupported (input |tensor |data )*type"
     r"|Dilation not supported|data type is not supported with"
 )
+LIMITS = re.compile(
+    r"[Uu]nsupported|(not|n't) (yet |currently )?(registered or )?(supported|implemented)|does(n't| not) (yet )?support"
+    r"|[Oo]nly supports?\b|[Oo]nly .{1,60} supported|only supported|[Cc]urrently (do not )?support"
+    r"|[Mm]ust be a scalar or 1D tensor o[fr] size 1"  # the spec also allows a zero point for each row or channel
+    r"|MaxUnpool.*(Pad should be smaller than kernel|output_shape is smaller than minimum required)"
+)
+"""Refusals that are worded like an error, so that a finding in which an optimizer causes one keeps its released id."""
 # The names that its transformers and rewrite rules register under; it ignores those that it lacks. The passes that
 # mostly prepare the ground for others come last, so that they are blamed last.
 PASSES = """
@@ -53,6 +60,8 @@ def _honest_refusals() -> Iterator[None]:
     except Exception as error:
         if LACKS.search(str(error)):
             raise Unsupported(str(error)) from error
+        if LIMITS.search(str(error)):
+            raise Unsupported(f"{type(error).__name__}: {error}") from error
         raise
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Declined, Job, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Miss, Needs, Runtime, Unsupported
 
 LACKS = re.compile(
     r"\(-213:|\(-210:|Can't create layer|[Uu]nsupported|not (yet )?supported|(is|are)n't supported|not implemented"
@@ -22,6 +23,7 @@ ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
 """They have no data_format, since they know only NHWC."""
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
 """What is known of their input's layout says nothing about their output's."""
+MAX_CONVENTIONS = 15
 
 
 @contextmanager
@@ -74,10 +76,28 @@ class OpenCV(Runtime):
         return Needs(debian=("python3-opencv",))
 
     @classmethod
-    def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
+    def other_conventions(
+        cls, format: str, files: Mapping[str, bytes], ranks: Mapping[str, int]
+    ) -> Sequence[Mapping[str, Any]]:
         """Where no node states a layout, some of its layers take four axes for NCHW and others take them as written."""
-        unstated = _without_layout(next(iter(files.values()))) if format == "graphdef" else ()
-        return {"as_written": unstated} if unstated else {}
+        images = {name.partition(":")[0] for name, rank in ranks.items() if rank == 4}
+        parts = _without_layout(next(iter(files.values()))) if format == "graphdef" and images else ()
+        groups = [sorted(part & images) for part in parts if part & images]
+        choices = (each for size in range(len(groups), 0, -1) for each in itertools.combinations(groups, size))
+        return [{"as_written": list(itertools.chain(*each))} for each in itertools.islice(choices, MAX_CONVENTIONS)]
+
+    @classmethod
+    def declared_limit(cls, miss: Miss) -> str:
+        """From the manual's entries for Net::setInput, Mat::dims and Mat::empty. Bytes are converted to float32."""
+        is_version_4 = miss.version.startswith("4.")
+        for data in miss.inputs:
+            if is_version_4 and data.dtype != np.float32:
+                return f"OpenCV 4 computes in float32 only, and an input is {data.dtype}"
+            if is_version_4 and data.ndim < 2:
+                return f"A Mat of OpenCV 4 has at least two axes, and an input has the shape {list(data.shape)}"
+            if data.size == 0:
+                return "OpenCV takes a Mat without elements for no array at all, and an input is one"
+        return ""
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
@@ -95,19 +115,14 @@ class OpenCV(Runtime):
     def load(self, job: Job) -> Any:
         dnn = self.cv2.dnn
         self.cv2.setNumThreads(job.threads if job.threads > 1 else 0)
-        for data in job.inputs.values():
-            if data.dtype != np.float32 and self._is_version_4:
-                raise Declined(f"OpenCV 4 computes in float32 only, and an input is {data.dtype}")
-            if data.size == 0 or data.ndim < (2 if self._is_version_4 else 1):
-                raise Declined(f"OpenCV has no blob of the shape {list(data.shape)}")
-        buffers = [np.frombuffer(data, np.uint8) for data in job.files.values()]
-        if job.format == "onnx" and len(buffers) > 1:
-            raise Unsupported("OpenCV's ONNX importer reads no external data")
+        sources: list[Any] = [np.frombuffer(data, np.uint8) for data in job.files.values()]
+        if job.format == "onnx" and len(sources) > 1:  # external data is found by the model's path
+            sources = [str(job.path())]
         if job.format == "caffe" and not hasattr(dnn, "readNetFromCaffe"):
             raise Unsupported("OpenCV 5 reads no Caffe")
         reader = {"onnx": "readNetFromONNX", "graphdef": "readNetFromTensorflow", "caffe": "readNetFromCaffe"}
         with _honest_refusals(), _parser_complaints() if job.format == "caffe" else nullcontext():
-            net = getattr(dnn, reader[job.format])(*buffers)
+            net = getattr(dnn, reader[job.format])(*sources)
         net.enableFusion(job.optimize)
         # Winograd convolution is documented to trade accuracy for speed.
         if hasattr(net, "enableWinograd"):
@@ -121,7 +136,7 @@ class OpenCV(Runtime):
         for name, data in job.inputs.items():
             blob = data.transpose(0, 3, 1, 2) if images_last(name) and data.ndim == 4 else data
             with _honest_refusals():
-                loaded.setInput(np.ascontiguousarray(blob).view(Blob), name.removesuffix(":0"))
+                loaded.setInput(np.asarray(blob, order="C").view(Blob), name.removesuffix(":0"))
         names = [name.removesuffix(":0") for name in job.outputs] or loaded.getUnconnectedOutLayersNames()
         if job.format == "graphdef" and not {*names} <= {*loaded.getLayerNames()}:
             # The importer folds a last BiasAdd or Identity into the layer before it, and the name goes with it.
@@ -149,8 +164,8 @@ def _last_writer(prototxt: bytes, blob: str) -> str:
     return blob
 
 
-def _without_layout(data: bytes) -> list[str]:
-    """A GraphDef's nodes that no data_format reaches. It runs on the host."""
+def _without_layout(data: bytes) -> list[set[str]]:
+    """The parts of a GraphDef that no data_format reaches. Each has one layout throughout. It runs on the host."""
     from google.protobuf.message import DecodeError
 
     from archdiff.generators.formats.tf_messages import GraphDef
@@ -164,11 +179,16 @@ def _without_layout(data: bytes) -> list[str]:
         for source in (name.lstrip("^").partition(":")[0] for name in node.input):
             neighbours[source].add(node.name)
             neighbours[node.name].add(source)
-    stated, frontier = set[str](), {node.name for node in nodes if "data_format" in node.attr or node.op in ON_IMAGES}
-    while frontier:
-        stated |= frontier
-        frontier = {other for name in frontier for other in neighbours[name]} - stated
-    return [node.name for node in nodes if node.name not in stated]
+    stated = {node.name for node in nodes if "data_format" in node.attr or node.op in ON_IMAGES}
+    parts, seen = [], set[str]()
+    for name in (node.name for node in nodes if node.name not in seen):
+        part, frontier = set[str](), {name}
+        while frontier:
+            part |= frontier
+            frontier = {other for each in frontier for other in neighbours[each]} - part
+        seen |= part
+        parts.append(part)
+    return [part for part in parts if not part & stated]
 
 
 def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Job, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Converter, Job, Miss, Needs, Runtime, Unsupported
 
 LACKS = re.compile(
     r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
@@ -75,6 +75,15 @@ class OpenVINO(Runtime):
         return "model-optimizer" if format == "caffe" else None
 
     @classmethod
+    def declared_limit(cls, miss: Miss) -> str:
+        """The manual's page on the CPU device lists int32 as its widest integer."""
+        limits = np.iinfo(np.int32)
+        for data in (*miss.inputs, *miss.values) if miss.symptom == "values" else ():
+            if data.dtype.kind in "iu" and data.size and (int(data.min()) < limits.min or int(data.max()) > limits.max):
+                return f"OpenVINO computes {data.dtype} in int32, and a value does not fit"
+        return ""
+
+    @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
         return f'compiled = core.compile_model(model, "CPU", {{"INFERENCE_NUM_THREADS": {options.get("threads", 1)}}})'
 
@@ -101,11 +110,7 @@ class OpenVINO(Runtime):
             request.set_input_tensor(index, self.openvino.Tensor(np.array(job.inputs[name], order="C")))
         with _honest_refusals():
             request.infer()
-        positions = [_position(loaded.outputs, name) for name in job.outputs]
-        if None in positions and len(positions) != len(loaded.outputs):
-            raise LookupError(f"the compiled model has no output {job.outputs[positions.index(None)]}")
-        order = positions if positions and None not in positions else range(len(loaded.outputs))
-        return [request.get_output_tensor(index).data.copy() for index in order]
+        return [request.get_output_tensor(index).data.copy() for index in _output_order(loaded.outputs, job.outputs)]
 
     def describe(self, job: Job) -> dict[str, Any]:
         model = self._read(job)
@@ -139,6 +144,15 @@ def _input_names(ports: Sequence[Any], names: Sequence[str]) -> list[str]:
     if unfed := [port.any_name for index, port in enumerate(ports) if index not in named]:
         raise LookupError(f"the compiled model has an unknown input {unfed[0]}")
     return [named[index] for index in range(len(ports))]
+
+
+def _output_order(ports: Sequence[Any], names: Sequence[str]) -> Sequence[int]:
+    """A port for each name. Those that have lost their names take the ports that are left, in order."""
+    positions = [_position(ports, name) for name in names]
+    left = [index for index in range(len(ports)) if index not in positions]
+    if None in positions and positions.count(None) != len(left):
+        raise LookupError(f"the compiled model has no output {names[positions.index(None)]}")
+    return [left.pop(0) if index is None else index for index in positions] or left
 
 
 def _expose(model: Any, name: str) -> None:

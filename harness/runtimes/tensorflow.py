@@ -19,10 +19,8 @@ from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runt
 
 _LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
 _FUSED = re.compile(r"Fused conv|\b_(Mkl\w*)?Fused")
-_CONVERTER_LACKS = re.compile(
-    r"neither a custom op nor a flex op|not supported by the native TFLite runtime"
-    r"|'tfl\.\w+' op (operand|result) #\d+ must be .*tensor of"
-)
+_CONVERTER_LACKS = re.compile(r"neither a custom op nor a flex op|not supported by the native TFLite runtime")
+_WRONG_TYPE = re.compile(r"error: (.*)'tfl\.(\w+)' op (?:operand|result) #\d+ must be .*tensor of")
 _REACHES_OUTSIDE = re.compile(
     r"PyFunc|^(Read|Write)File$|^MatchingFiles|^Save|^MergeV2Checkpoints$|Dataset|Reader|Writer|Rpc"
     r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$"
@@ -293,6 +291,16 @@ def _refuse_layers_with_code(config: Any) -> None:
         _refuse_layers_with_code(part)
 
 
+def _converter_lacks(message: str) -> bool:
+    """An op that cannot take its type is a fault if the converter made it up, in rewriting several others."""
+    for location, refused in _WRONG_TYPE.findall(message):
+        sources = {op.lower() for op in re.findall(r'"(\w+):"', location.partition(" at ")[0])}
+        stem = "matmul" if refused == "fully_connected" else refused.replace("_", "")
+        if len(sources) > 1 and not any(stem in op or op in stem for op in sources):
+            return False
+    return bool(_CONVERTER_LACKS.search(message) or _WRONG_TYPE.search(message))
+
+
 class TFLiteConverter(_TensorFlowTool, Converter):
     """To tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
 
@@ -304,7 +312,7 @@ class TFLiteConverter(_TensorFlowTool, Converter):
         try:
             return {"model.tflite": self._from_frozen(job) if job.format == "graphdef" else self._from_saved(job)}
         except ConverterError as error:
-            if _CONVERTER_LACKS.search(str(error)):
+            if _converter_lacks(str(error)):
                 raise Unsupported(str(error)) from error
             raise
 

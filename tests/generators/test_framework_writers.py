@@ -103,8 +103,10 @@ def caffe_layers(model):
 
 
 def test_caffes_scale_truly_has_no_weights():
+    """Caffe rejects a caffemodel that lists a layer with fewer blobs than the layer needs."""
     ((described, trained),) = caffe_layers(small_model((1, 2, 4, 4), Node("Scale", ("x",), ("y",))))
-    assert (described.type, trained.type, list(trained.blobs)) == ("Scale", "Scale", [])
+    assert (described.type, trained.type, list(trained.blobs)) == ("Scale", "Input", [])
+    assert trained.name != described.name
 
 
 def test_caffes_interp_has_a_zoom_factor_and_no_size():

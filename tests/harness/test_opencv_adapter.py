@@ -43,6 +43,12 @@ def test_a_layout_says_nothing_about_an_unconnected_part(executor):
     assert trial(executor, "opencv", artifact, format="graphdef").verdict == "pass"
 
 
+def test_two_parts_that_state_no_layout_may_take_different_ones(executor):
+    nodes = (Node("Concat", ("x", "x"), ("y",), {"axis": 1}), Node("Softmax", ("u",), ("v",)))
+    artifact = write(Model.of(Graph((IMAGE, Input("u", IMAGE.data)), (), nodes, ("y", "v"))), "graphdef")
+    assert trial(executor, "opencv", artifact, format="graphdef").verdict == "pass"
+
+
 def test_an_output_may_leave_the_layout_of_the_image_that_it_came_from(executor):
     pool = Node("MaxPool", ("x",), ("p",), {"kernel_shape": (3, 4)})
     nodes = (pool, Node("Flatten", ("p",), ("f",)), Node("Reshape", ("f", "shape"), ("y",)))
@@ -50,8 +56,12 @@ def test_an_output_may_leave_the_layout_of_the_image_that_it_came_from(executor)
     assert trial(executor, "opencv", artifact, format="graphdef").verdict == "pass"
 
 
-def test_a_graphdef_that_is_wrong_in_both_layouts_fails(executor):
-    assert verdict(executor, "graphdef", Node("Transpose", ("x",), ("y",), {"perm": (0, 1, 2, 3)})) == "mismatch"
+def test_an_image_that_the_graphdef_turns_to_nchw_comes_out_as_written(executor):
+    assert verdict(executor, "graphdef", Node("Transpose", ("x",), ("y",), {"perm": (0, 1, 2, 3)})) == "pass"
+
+
+def test_a_graphdef_that_is_wrong_in_every_layout_fails(executor):
+    assert verdict(executor, "graphdef", Node("Transpose", ("x",), ("y",), {"perm": (0, 1, 3, 2)})) == "mismatch"
 
 
 def test_uint8_is_shifted_back(executor):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.config.targets import native
 from archdiff.harness.execution.messages import Request
-from archdiff.harness.runtimes.openvino import OpenVINO
+from archdiff.harness.runtimes.openvino import OpenVINO, _output_order
 
 IMAGE = Input("x", np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 2, 4, 4))
 WEIGHTS = Constant("w", np.linspace(-0.7, 0.9, 24, dtype=np.float32).reshape(3, 2, 2, 2))
@@ -52,6 +53,14 @@ def test_tensors_are_matched_by_name(executor):
 
 def test_an_input_that_takes_its_outputs_name_is_fed(executor):
     assert trial(executor, "openvino", text_artifact("(float[2,3] x) => (float[2,3] y) {y = Dropout(x)}")).passed
+
+
+def test_a_renamed_output_does_not_swap_the_others(executor):
+    ports = [SimpleNamespace(get_names=lambda names=names: names) for names in ({"b"}, {"renamed"}, {"a"})]
+    assert _output_order(ports, ["a", "b", "c"]) == [2, 0, 1]
+    artifact = text_artifact("(float[3] x) => (float[3] y, float[3] z) {y = Dropout(x) z = Neg(x)}")
+    backwards = replace(artifact, outputs=("z", "y"), readings=(artifact.readings[0][::-1],))
+    assert trial(executor, "openvino", backwards).verdict == "pass"
 
 
 def test_a_graphdefs_inner_tensor_can_be_an_output(executor):

@@ -4,15 +4,18 @@ import io
 from dataclasses import replace
 
 import h5py
+import numpy as np
 import pytest
 import tensorflow as tf
 from framework_models import RISKY_FAMILIES, converted, job_of, judged, seeded_models, small_model, written
 from text_models import trial, warm_executor
 
 from archdiff.generators import formats
-from archdiff.generators.graph import Node
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.guest.adapter import Unsupported
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.runtimes.keras_writers import H5Writer, KerasWriter
 from archdiff.harness.runtimes.tensorflow import SavedModelWriter, TensorFlow, TFLiteConverter
@@ -105,3 +108,11 @@ def test_keras_reads_the_big_endian_hdf5_of_s390x(executor):
     assert result.verdict == "pass"
     with h5py.File(io.BytesIO(result.written["model.h5"])) as file:
         assert file["model_weights/dense/dense/kernel"].dtype == ">f4"
+
+
+def test_an_invalid_op_that_the_converter_made_up_is_no_missing_op(tmp_path):
+    nodes = (Node("Cast", ("x",), ("c",), {"to": 1}), Node("Less", ("c", "zero"), ("y",)))
+    graph = Graph((Input("x", np.array([[True, False]])),), (Constant("zero", np.zeros((), "f4")),), nodes, ("y",))
+    with pytest.raises(Exception, match=r"tfl\.zeros_like") as raised:
+        converted(TFLiteConverter, formats.write(Model.of(graph), "graphdef"), "tflite", tmp_path)
+    assert not isinstance(raised.value, Unsupported)
