@@ -49,7 +49,10 @@ MAIN = """
 if __name__ == "__main__":
     repeat(CASE, perform, Path(__file__).resolve().parent)
 """
-HOST_ONLY = ("needs", "prepared_by", "other_convention", "host_packages", "code_for")
+HOST_ONLY = (
+    *("needs", "prepared_by", "host_packages", "code_for"),
+    *("other_convention", "other_conventions", "declared_limit"),
+)
 OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
 
 
