@@ -122,14 +122,19 @@ class Mirror:
 
     def _list_in(self, release: deb822.Release, suite: str, arch: Architecture) -> PackageList:
         entries = {entry["name"]: entry for entry in release.get("SHA256", ())}
+        failure = self._failure(f"{suite} for {arch.name}", f"Its Release file lists no such packages. {CHECK_NETWORK}")
+        failures = []
         for name, unpack in PACKAGE_LISTS.items():
             if entry := entries.get(f"main/binary-{arch.debian}/{name}"):
                 checksum, size = entry["sha256"], min(int(entry["size"]), MAX_LIST_BYTES)
-                if checksum not in self._lists_by_checksum:
-                    data = self._verified(f"dists/{suite}/{entry['name']}", checksum, size)
-                    self._lists_by_checksum[checksum] = PackageList(unpack(data))
-                return self._lists_by_checksum[checksum]
-        raise self._failure(f"{suite} for {arch.name}", f"Its Release file lists no such packages. {CHECK_NETWORK}")
+                try:
+                    if checksum not in self._lists_by_checksum:
+                        data = self._verified(f"dists/{suite}/{entry['name']}", checksum, size)
+                        self._lists_by_checksum[checksum] = PackageList(unpack(data))
+                    return self._lists_by_checksum[checksum]
+                except HarnessError as error:  # a mirror need not carry every form that is listed
+                    failures.append(error)
+        raise [*failures, failure][0]
 
     def _verified(self, path: str, sha256: str, size: int) -> bytes:
         data = self._get(path, size)

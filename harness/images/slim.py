@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
 from archdiff.harness.config.architectures import Architecture
 
@@ -32,7 +33,7 @@ def loosen_opencv_binding(root: Path, arch: Architecture) -> None:
     libraries = root / "usr/lib" / arch.triplet
     for binding in root.glob("usr/lib/python3/dist-packages/**/cv2*.so"):
         with binding.open("r+b") as file:
-            elf = ELFFile(file)
+            elf: Any = ELFFile(file)
             needed = [tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")]
             absent = [name for name in needed if name.startswith("libopencv_") and not (libraries / name).exists()]
             for name in absent:

@@ -57,7 +57,8 @@ class Image:
 
 class ImageStore:
     def __init__(self, settings: Settings, display: Display) -> None:
-        self._settings, self._display = settings, background.Relay(display)
+        self._settings = settings
+        self._display = display if isinstance(display, background.Relay) else background.Relay(display)
         self.folder = settings.cache / "images"
 
     @cached_property

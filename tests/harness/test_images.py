@@ -9,6 +9,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
+import onnx.parser
 import pytest
 from toolkit import archdiff
 
@@ -18,6 +20,7 @@ from archdiff.harness.config.settings import load_settings
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.guests import recipe_of
+from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest import supervisor
 from archdiff.harness.images import cache, programs, wheels
 from archdiff.harness.images.store import ImageStore, Recipe
@@ -165,3 +168,18 @@ def test_a_workers_memory_is_not_counted_in_pages(monkeypatch):
     shown = {"statm": b"20000 16384 0", "status": b"VmSize:\t1280000 kB\nVmRSS:\t 1048576 kB\n"}
     monkeypatch.setattr(supervisor.Path, "read_bytes", lambda path: shown[path.name])
     assert supervisor._resident_bytes(1) == 1 << 30
+
+
+@pytest.mark.guest
+def test_the_slim_images_keep_what_the_runtimes_need(open_run):
+    guests, host = open_run(engine="qemu").guests, parse_target(architectures.host().name, load_settings())
+    assert guests.image(host, runtimes.runtime("opencv")).facts["bytes"] < 300e6
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]> g (string[1] x) => (string[2] y) {
+            default = StringNormalizer <case_change_action = "UPPER"> (x)
+            german = StringNormalizer <case_change_action = "LOWER", locale = "de_DE.UTF-8"> (x)
+            y = Concat <axis = 0> (default, german)
+        }""")
+    request = Request("run", "onnx", {"model.onnx": model.SerializeToString()}, {"x": np.array(["Äö"], object)})
+    outcome = guests.session(host, runtimes.runtime("onnxruntime")).call(request)
+    assert [each.tolist() for each in outcome.outputs] == [["ÄÖ", "äö"]], outcome.message

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import pytest
 from toolkit import alive, containers_of, descendants, eventually
@@ -13,7 +14,7 @@ from archdiff.harness.config.targets import Build, Target, native, parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.guests import recipe_of
 from archdiff.harness.images import background, cache, programs
-from archdiff.harness.progress import Display
+from archdiff.harness.progress import Display, Silent
 
 ONNXRUNTIME = runtimes.runtime("onnxruntime")
 
@@ -37,6 +38,29 @@ def test_a_failure_waits_for_the_call_that_needs_the_guest(open_run):
     assert guests.session(native(), ONNXRUNTIME).hello["version"]
     with pytest.raises(HarnessError, match="no route to lab"):
         guests.session(target, ONNXRUNTIME)
+
+
+def test_the_waiting_thread_shows_what_the_others_say_and_do():
+    shown, seen = [], threading.Event()
+
+    class Watching(Silent):
+        def say(self, text):
+            shown.append((text, threading.current_thread()))
+
+        def task(self, title):
+            self.say(title)
+            seen.set()
+            return super().task(title)
+
+    def work():
+        with relay.task("building"):
+            assert seen.wait(600)
+        relay.say("built")
+
+    relay = background.Relay(Watching())
+    with background.Pool(1) as pool:
+        relay.result(pool.submit(work))
+    assert shown == [("building", threading.current_thread()), ("built", threading.current_thread())]
 
 
 def test_closing_ends_a_guest_that_never_answers_and_a_wait_for_a_lock(open_run, tmp_path):
