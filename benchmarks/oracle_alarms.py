@@ -34,15 +34,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--family", default=",".join(OPEN_FAMILIES), help="a comma list; each gets the same share")
+    parser.add_argument("--family", default="random,fusion", help="a comma list, or `open` for all open families")
     parser.add_argument("--optimize", action="store_true", help="show what fails only with optimizations on")
     parser.add_argument("--examples", type=int, default=1, help="how many models to print for each failure")
     options = parser.parse_args()
 
+    families = list(OPEN_FAMILIES) if options.family == "open" else options.family.split(",")
     runtime = IsolatedRuntime()
     verdicts: Counter[str] = Counter()
     failures: dict[tuple[str, str], list[Model]] = defaultdict(list)
-    for model in campaign(options.models, options.seed, runtime.probed_focus(), options.family.split(",")):
+    for model in campaign(options.models, options.seed, runtime.probed_focus(), families):
         verdict, _ = runtime.judge(model, options.optimize)
         verdicts[verdict] += 1
         if verdict not in NO_FINDING and not (options.optimize and runtime.judge(model)[0] not in NO_FINDING):

@@ -10,7 +10,7 @@ from archdiff.generators.schemas import CONTRIB
 
 
 def op_names(given: Iterable[str]) -> tuple[str, ...]:
-    """Case does not matter, nor a domain that tells nothing apart. Raises ValueError for an op that is not generated."""
+    """Case does not matter, nor a domain that tells nothing apart. Raises ValueError for an unknown op."""
     names = [op.name for op in (*drawable_ops("onnx"), *grouped_ops())]
     known = {name.removeprefix(CONTRIB).lower(): name for name in names} | {name.lower(): name for name in names}
     found = []

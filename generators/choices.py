@@ -109,6 +109,16 @@ class Choices:
             lengths[0] = min(lengths[0], 1 + edge % 2)
         return tuple(lengths)
 
+    def factors(self, size: int, rank: int) -> list[int]:
+        """A shape with this many elements."""
+        if size == 0:
+            return self.shuffled([0, *self.each((1, 2, 3), rank - 1)])
+        shape = []
+        for _ in range(rank - 1):
+            shape.append(self.choice([n for n in range(1, min(size, 36) + 1) if size % n == 0]))
+            size //= shape[-1]
+        return [*shape, size][:rank]
+
     def broadcastable(self, shape: Shape, outward: bool = True) -> Shape:
         """A shape that broadcasts with this one. With `outward` it may enlarge the result."""
         kind = self.integer(0, 8 if outward else 6)

@@ -13,7 +13,6 @@ from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.containers import Container
 from archdiff.generators.focus import DAMPING, Focus
 from archdiff.generators.graph import InvalidGraph
-from archdiff.generators.ops.reshaping import factors
 from archdiff.generators.registry import Op, all_ops, is_onnx, lookup
 
 _SIMPLEST = ("Relu", "Add", "Identity")
@@ -126,7 +125,7 @@ def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
         require(x.size, "an empty tensor")
         rank = 4 if low <= 4 <= high and x.rank < low else min(max(x.rank, low), high)
         batch = x.shape[:1] if b.layered else ()
-        x = b.add("Reshape", x, b.ints([*batch, *factors(b, x.size // math.prod(batch), rank - len(batch))]))
+        x = b.add("Reshape", x, b.ints([*batch, *b.factors(x.size // math.prod(batch), rank - len(batch))]))
     if op.domain is not None and not _in_domain(op, x):
         if op.domain[0] >= 0 and b.one_in(2):
             x = b.add("Abs", x)

@@ -14,7 +14,7 @@ from archdiff.generators import schemas
 from archdiff.generators.artifact import Bounded, Reading
 from archdiff.generators.bounds import error_of, exact, is_float, require
 from archdiff.generators.containers import Container, layouts_of, tensors_in
-from archdiff.generators.dtypes import NAMES, ORDINARY, carrier
+from archdiff.generators.dtypes import NAMES, ORDINARY, STRING, carrier
 from archdiff.generators.focus import OLDEST_OPSET
 from archdiff.generators.graph import Graph, InvalidGraph, Node
 from archdiff.generators.registry import Call, Op, is_onnx, lookup
@@ -165,8 +165,9 @@ def _can_compute(spec: Op, inputs: Sequence[Bounded | None]) -> bool:
     if spec.name.startswith(schemas.CONTRIB):  # which has no schema to say so
         main, floats = inputs[spec.main], {x.dtype for x in inputs if x and is_float(x)}
         return main is not None and NAMES[main.dtype] in (spec.dtypes or ("float32",)) and len(floats) <= 1
-    takes_any = spec.group or spec.specials == "all" or spec.name in ("QuantizeLinear", "DequantizeLinear")
-    return bool(takes_any) or all(x is None or x.dtype in ORDINARY for x in inputs)
+    if spec.specials == "all" or spec.name in ("QuantizeLinear", "DequantizeLinear"):
+        return True
+    return all(x is None or x.dtype in ORDINARY or (x.dtype == STRING and spec.group) for x in inputs)
 
 
 def _admitted(x: Bounded, specials: str) -> Bounded:

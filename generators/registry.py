@@ -125,7 +125,7 @@ class Op:
     lower: Lowering | None = None
     """For an op that ONNX lacks: (node, all values, opset) to ONNX nodes and constants with the same outputs."""
     group: str = ""
-    """Only the families that ask for this group draw it. Its `dtypes` are those that `draw` takes, whatever the schema."""
+    """Only the families that ask for this group draw it. Then `dtypes` are what `draw` takes, whatever the schema."""
 
     def dtypes_at(self, opset: int) -> tuple[str, ...]:
         if opset < self.since:

@@ -160,7 +160,7 @@ def _shortenings(model: Model) -> Iterator[Edit]:
     for chosen in (lengths, *([n] for n in lengths)) if lengths else ():
 
         def shortened(data: np.ndarray, chosen: list[int] = chosen) -> np.ndarray:
-            return data[(*(slice(SHORT if n in chosen else n) for n in data.shape), ...)].copy()
+            return np.array(data[tuple(slice(SHORT if n in chosen else n) for n in data.shape)], data.dtype)
 
         yield Edit(_map_leaves(model.graph, shortened))
 

@@ -12,9 +12,9 @@ from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.families.steps import first_success
 from archdiff.generators.focus import Focus
 from archdiff.generators.growth import require_expressible
+from archdiff.generators.int8_grids import WEIGHT_SCALE, WEIGHTED
 from archdiff.generators.model import Model
 from archdiff.generators.ops.convolution import draw_filter
-from archdiff.generators.ops.int8_layers import WEIGHT_SCALE, WEIGHTED
 from archdiff.generators.ops.linear import draw_columns
 from archdiff.generators.ops.windows import draw_window
 from archdiff.generators.registry import Call

@@ -55,7 +55,9 @@ def _source(b: Builder, dtype: str) -> Tensor:
         return (make if usable(b, "Concat", dtype) or usable(b, "Transpose", dtype) else b.weights)(shape, dtype, None)
     require(usable(b, "Cast", dtype), "the consumer does not cast this type")
     if dtype in NIBBLES:
-        wide = make(shape, b.choice(("int8", "int32", "uint8", "int64")), b.choice((limits(dtype_of(dtype)), "plain")))
+        wide = make(
+            shape, b.choice(("int8", "int32", "uint8", "int64")), "plain" if b.one_in(2) else limits(dtype_of(dtype))
+        )
     else:
         wide = make(shape, b.choice(("float32", "float32", "float16", "float64", "int32")), None)
     saturate = b.maybe(0) if dtype in FLOAT8S else None

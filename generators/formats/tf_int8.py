@@ -7,7 +7,7 @@ from dataclasses import replace
 from archdiff.generators.formats.tf_graph import LOWERINGS, TfGraph
 from archdiff.generators.formats.translation import require
 from archdiff.generators.graph import Node
-from archdiff.generators.ops.int8_layers import WEIGHT_SCALE, WEIGHTED, own_attributes
+from archdiff.generators.int8_grids import WEIGHT_SCALE, WEIGHTED, own_attributes
 
 MARK = "archdiff_int8"
 """Nodes of this name ask our TFLite converter for int8 kernels. A user's FakeQuant nodes stay as they are."""

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import FLOAT32, require
+from archdiff.generators.int8_grids import WEIGHT_SCALE, WEIGHTED, own_attributes
 from archdiff.generators.ops.quantization import centered, quantized
 from archdiff.generators.registry import Call, op
 
-WEIGHTED = ("Conv", "Gemm")
-WEIGHT_SCALE = 2.0**-7
-"""Weights are whole multiples of this, and at most 127 of them."""
 _TIE = 2.0**-10
-
-
-def own_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the op inside."""
-    return {name: value for name, value in attrs.items() if name not in ("layer", "input_grid", "output_grid")}
 
 
 def _snapped(x: Bounded, grid: tuple[float, float], steps_off: float) -> Bounded:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.graph import Node
 from archdiff.generators.ops.activations import approximated
 from archdiff.generators.ops.padding import surround
 from archdiff.generators.ops.reductions import Axes, norm
@@ -79,6 +82,39 @@ def batch_norm(call: Call) -> Bounded:
     x = call[0]
     scale, bias, mean, variance = (_per_channel(call[i], x) for i in range(1, 5))
     return _normalized(x, mean, _deviation(variance, call.attr("epsilon", 1e-5)), scale, bias)
+
+
+def draw_training(b: Builder, op: str, x: Tensor) -> Tensor:
+    parameters = (b.weights(x.shape[1:2], x.dtype, style) for style in ("plain", "plain", "plain", "positive"))
+    return b.add_many(op, 3, x, *parameters, epsilon=b.maybe(*EPSILONS), momentum=b.maybe(0.5))[0]
+
+
+def _lower_training(node: Node, values: Mapping[str, Bounded], opset: int) -> list[Node]:
+    return [Node("BatchNormalization", node.inputs, node.outputs, {**node.attrs, "training_mode": 1})]
+
+
+@op(
+    "TrainingBatchNormalization",
+    draw=draw_training,
+    lower=_lower_training,
+    ranks=(2, 4),
+    empty=False,
+    since=15,
+    group="rare",
+)
+def training_batch_norm(call: Call) -> list[Bounded]:
+    """ONNX's BatchNormalization with training_mode: it uses the batch's statistics, and updates the running ones."""
+    x, momentum = call[0], bounds.number(call.attr("momentum", 0.9), call[0].dtype)
+    require(call.outputs == 3 and call.opset >= 15 and x.dtype == bounds.FLOAT32, "three outputs of float32")
+    mean, variance = _moments(x, (0, *range(2, len(x.shape))))
+    scale, bias, *running = (_per_channel(call[i], x) for i in range(1, 5))
+    y = _normalized(x, mean, _deviation(variance, call.attr("epsilon", 1e-5)), scale, bias)
+    rest = bounds.plus(bounds.number(1, x.dtype), momentum, -1)
+    pairs = zip(running, (mean, variance), strict=True)
+    return [
+        y,
+        *(moved(np.ravel, bounds.plus(bounds.times(old, momentum), bounds.times(new, rest))) for old, new in pairs),
+    ]
 
 
 def draw_instance_norm(b: Builder, op: str, x: Tensor) -> Tensor:

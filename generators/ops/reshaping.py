@@ -31,22 +31,11 @@ def dropout(call: Call) -> list[Bounded]:
     return [call[0], Bounded(np.ones(call[0].shape, bool), np.dtype(bool))]
 
 
-def factors(b: Builder, size: int, rank: int) -> list[int]:
-    """A shape with this many elements."""
-    if size == 0:
-        return b.shuffled([0, *b.each((1, 2, 3), rank - 1)])
-    shape = []
-    for _ in range(rank - 1):
-        shape.append(b.choice([n for n in range(1, min(size, 36) + 1) if size % n == 0]))
-        size //= shape[-1]
-    return [*shape, size][:rank]
-
-
 def draw_reshape(b: Builder, op: str, x: Tensor) -> Tensor:
     if b.layered and x.rank:
-        shape = [x.shape[0], *factors(b, math.prod(x.shape[1:]), b.choice((3, 3, 1)))]
+        shape = [x.shape[0], *b.factors(math.prod(x.shape[1:]), b.choice((3, 3, 1)))]
     else:
-        shape = factors(b, x.size, b.integer(0 if x.size == 1 else 1, 4))
+        shape = b.factors(x.size, b.integer(0 if x.size == 1 else 1, 4))
     if x.size == 0:
         return b.add(op, x, b.ints(shape), allowzero=1) if b.opset >= 14 else b.add(op, x, b.ints([0] * x.rank))
     allowzero = 1 if b.opset >= 14 and not b.plain and b.one_in(8) else None

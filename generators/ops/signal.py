@@ -87,3 +87,25 @@ def window(call: Call) -> Bounded:
     value = sum(weight * np.cos(k * angles) for k, weight in enumerate(_COSINES[call.op]))
     # The ops are defined in float32, with constants of six digits.
     return bounds.rounded(value, dtype, np.full(size, 1e-6 + APPROXIMATION * bounds.UNIT[bounds.FLOAT32]))
+
+
+def draw_mel(b: Builder, op: str, x: Tensor) -> Tensor:
+    bands, length = b.feed(np.array(b.choice((4, 8)), x.dtype)), b.constant(b.choice((64, 128, 100)), x.dtype)
+    edges = (b.constant(b.choice(hertz), "float32") for hertz in ((20, 300), (3800, 3000)))
+    return b.add(op, bands, length, b.constant(8000, x.dtype), *edges)
+
+
+@signal_op("MelWeightMatrix", draw=draw_mel, dtypes=("int64", "int32"), ranks=(0, 0))
+def mel_weights(call: Call) -> Bounded:
+    """The spec's text leaves the corners open. ONNX's test rounds them down to bins, from even steps in mels."""
+    bands, length, rate, low, high = (call.known(position).item() for position in range(5))
+    require(0 < bands <= 256 and 0 <= low < high <= rate / 2 and not call.attrs, "such bands are not modelled")
+    hertz = (low + 700) * ((high + 700) / (low + 700)) ** (np.arange(bands + 2) / (bands + 2)) - 700
+    places = (length + 1) * hertz / rate
+    require(
+        np.all((np.abs(places - np.rint(places)) > 1e-3) | (places == 0)), "a corner on a bin's edge is not modelled"
+    )
+    corners, bins = np.floor(places + 1e-6), np.arange(length // 2 + 1)[:, None]
+    left, top, right = corners[:-2], corners[1:-1], corners[2:]
+    slopes = np.where(bins < top, (bins - left) / (top - left), (right - bins) / (right - top))
+    return bounds.rounded(np.where(bins == top, 1, np.maximum(slopes, 0)), bounds.FLOAT32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from archdiff.generators.registry import Call, op
 on_text = partial(op, dtypes=("string",), group="text")
 _PATTERNS = (r"[a-z]+", r"c.t|dog", r"\w*", r"(?i)cat", r".*\s.*", r"[^,]*(,[^,]*){2,}", r".{2,3}", r"(\w+ )+", r"\d?")
 """RE2 and Python read these alike."""
+_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _LOCALE = "C.UTF-8"
 """The default, en_US, is not installed everywhere."""
 
@@ -50,7 +52,7 @@ def full_match(call: Call) -> Bounded:
 
 
 def draw_normalizer(b: Builder, op: str, x: Tensor) -> Tensor:
-    if x.shape[:-1] not in ((), (1,)):
+    if x.rank > 1:  # shape inference must know that there is one row, even if the batch is dynamic
         x = b.add("Reshape", x, b.ints(b.choice(([-1], [1, -1]))))
     stopwords = [word for word in distinct(b, 3, "string") if word] if b.one_in(2) else None
     action, sensitive = b.maybe("LOWER", "UPPER", "NONE"), b.maybe(1)
@@ -63,7 +65,7 @@ def normalized(call: Call) -> Bounded:
     require(x.size and x.ndim and x.shape[:-1] in ((), (1,)), "one row of words")
     require(call.attr("locale") == _LOCALE or all(map(str.isascii, x.flat)), "another locale is not modelled")
     folded = str if call.attr("is_case_sensitive", 0) else str.lower
-    changed = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[call.attr("case_change_action", "NONE")]
+    changed = _CASES[call.attr("case_change_action", "NONE")]
     stopwords = set(map(folded, call.attr("stopwords", ())))
     kept = [changed(text) for text in x.flat if folded(text) not in stopwords] or [""]
     return exact(np.array(kept, STRING).reshape(*x.shape[:-1], -1))

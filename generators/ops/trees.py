@@ -66,7 +66,7 @@ def _draw_forest(b: Builder, x: Tensor, modes: Sequence[str], targets: int, vote
         return {(first_target + i) % targets: float(np.float32(rng.uniform(low, 1) / count)) for i in range(voted)}
 
     def fork(levels: int, first_target: int) -> Fork:
-        feature, mode = int(rng.integers(x.shape[1])), modes[rng.integers(len(modes))]
+        feature, mode = int(rng.integers(x.shape[1])), modes[int(rng.integers(len(modes)))]
         limits = tuple({float(rng.integers(4)) for _ in range(3)} if mode == "BRANCH_MEMBER" else [limit(feature)])
         children = (child(levels - 1, first_target) for _ in range(2))
         return Fork(feature, mode, limits, tracks_missing and rng.random() < 0.5, *children)

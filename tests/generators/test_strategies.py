@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from archdiff.generators import registry
 from archdiff.generators.draw import Draw
 from archdiff.generators.dtypes import DTYPES
-from archdiff.generators.growth import drawable_ops
+from archdiff.generators.growth import drawable_ops, grouped_ops
 from archdiff.generators.ops import all_ops
 from archdiff.generators.patterns import PATTERNS, Sketch
 from archdiff.generators.probes import probe_models
@@ -142,8 +142,9 @@ def test_every_pattern_mostly_comes_out_whole(name):
 
 def test_probes_cover_every_op_with_one_node():
     probes = list(probe_models("onnx", Focus().max_opset, all_dtypes=False))
-    assert [name for name, _, _ in probes] == [each.name for each in drawable_ops("onnx")]
-    for name, dtype, model in probes:
+    assert [name for name, _, _ in probes] == [each.name for each in (*drawable_ops("onnx"), *grouped_ops())]
+    assert all(name in ops_of(model) for name, _, model in probes)
+    for name, dtype, model in probes[: len(drawable_ops("onnx"))]:
         (node,) = model.graph.nodes
         assert node.op == name
         assert model.values[node.inputs[all_ops()[name].main]].dtype == dtype

@@ -1,0 +1,151 @@
+"""The families that keep to a theme: their models are valid, storable, and right on onnxruntime."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+
+from archdiff.generators import storage
+from archdiff.generators.aim import op_names
+from archdiff.generators.artifact import Inexpressible
+from archdiff.generators.draw import Draw, can_draw
+from archdiff.generators.dtypes import NAMES, NARROW
+from archdiff.generators.families import AIMED, OPEN_FAMILIES
+from archdiff.generators.focus import Focus
+from archdiff.generators.formats import write
+from archdiff.generators.growth import grouped_ops
+from archdiff.generators.model import Model
+from archdiff.generators.probes import single_op_model
+from archdiff.generators.steering import Steering
+from archdiff.generators.variation import vary
+from archdiff.harness.compare import compare
+from archdiff.harness.guest.adapter import Job, Unsupported
+from archdiff.harness.guest.runs import runs
+from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
+
+THEMES = [family for family in OPEN_FAMILIES if family not in ("random", "fusion")]
+FOCUS = Focus(max_opset=21)
+
+
+@cache
+def models(family, focus=FOCUS, count=24):
+    draws = (Draw(family, focus, str(seed)) for seed in range(count // 3 if family in ("large", "blocks") else count))
+    return list(filter(None, map(Draw.model, draws)))
+
+
+def judged(model, scratch):
+    pytest.importorskip("onnxruntime")
+    artifact, runtime = write(model, "onnx"), OnnxRuntime()
+    runtime.start()
+    job = Job("onnx", artifact.files, artifact.inputs, artifact.outputs, (), False, scratch)
+    try:
+        *_, (_, layouts, outputs) = runs(runtime, job, artifact.before)
+    except Unsupported:
+        return "unsupported"
+    assert layouts == artifact.layouts
+    return compare(artifact.readings, outputs).verdict
+
+
+@pytest.mark.parametrize("family", THEMES)
+def test_models_pass_the_full_check_and_survive_storage(family):
+    assert len(models(family)) >= 7
+    for model in models(family):
+        onnx.checker.check_model(write(model, "onnx-raw").main_file, full_check=True)
+        again = Model.of(storage.loads(storage.dumps(model.graph)))
+        assert write(again, "onnx").files == write(model, "onnx").files
+
+
+@pytest.mark.parametrize("op", grouped_ops(), ids=lambda op: op.name)
+def test_the_simplest_model_of_each_op_is_right_on_onnxruntime(op, tmp_path):
+    dtype = (op.dtypes or ("float32",))[0]
+    opset = next((n for n in range(13, Focus().max_opset + 1) if dtype in op.dtypes_at(n)), None)
+    verdict = judged(single_op_model(op.name, dtype, Focus(max_opset=opset)), tmp_path) if opset else "unsupported"
+    assert verdict == "pass"
+
+
+@pytest.mark.parametrize("family", ["transformer", "quantized", "blocks", "containers"])
+def test_onnxruntime_is_within_the_bounds_and_a_small_change_is_not(family, tmp_path):
+    noticed = 0
+    for model in models(family):
+        assert judged(model, tmp_path) in ("pass", "unsupported")
+        outputs = [x.rounded() for x in model.readings[0]]
+        changed = [x * x.dtype.type(1.05) if x.dtype.kind == "f" else x if x.dtype == object else ~x for x in outputs]
+        noticed += compare(model.readings, changed).verdict == "mismatch"
+    assert noticed >= 0.7 * len(models(family))
+
+
+def test_only_a_graph_that_needs_it_is_stored_as_version_2():
+    def versions(family):
+        return {json.loads(storage.dumps(model.graph))["version"] for model in models(family)}
+
+    assert versions("random") == versions("large") - {2} == {1}
+    assert versions("narrow") == versions("ml") == versions("old-opsets") == versions("text") == {2}
+
+
+def test_narrow_types_come_as_constants_and_as_casts_of_constants():
+    drawn = models("narrow", count=90)
+    assert {NAMES[x.dtype] for model in drawn for x in model.values.values()} >= set(NARROW)
+    assert any(NAMES[each.data.dtype] == "bfloat16" for model in drawn for each in model.graph.constants)
+    assert any(not model.graph.inputs and model.graph.nodes[0].op == "Cast" for model in drawn)
+
+
+def test_most_dynamic_models_run_at_another_shape_first():
+    artifacts = [write(model, "onnx") for model in models("dynamic")]
+    other = [any(a.before[0][name].shape != x.shape for name, x in a.inputs.items()) for a in artifacts if a.before]
+    assert sum(other) > len(artifacts) / 2
+    with pytest.raises(Inexpressible):
+        write(next(model for model in models("dynamic") if model.graph.runs_twice), "graphdef")
+
+
+def test_only_large_models_ask_for_threads():
+    assert sum(write(model, "onnx").threads > 1 for model in models("large")) > len(models("large")) / 2
+    assert all(write(model, "onnx").threads == 1 for model in models("random"))
+
+
+@pytest.mark.parametrize(
+    ("family", "dialect", "format", "op"),
+    [
+        ("text", "tensorflow", "graphdef", "GatherV2"),
+        ("int8-layers", "tensorflow", "graphdef", "FakeQuantWithMinMaxArgs"),
+        ("keras-layers", "keras", "keras-config", "Conv2DTranspose"),
+        ("keras-layers", "keras", "keras-config", "LSTM"),
+    ],
+)
+def test_other_formats_have_their_themes(family, dialect, format, op):
+    assert any(op in write(model, format).ops for model in models(family, Focus(dialect)))
+
+
+def test_a_family_that_the_consumer_lacks_cannot_be_drawn():
+    lacking = frozenset((op.name, dtype) for op in grouped_ops("ml") for dtype in NAMES.values())
+    assert can_draw("ml", FOCUS)
+    assert not can_draw("ml", replace(FOCUS, avoid=lacking))
+    assert not can_draw("text", Focus("caffe"))
+
+
+@pytest.mark.parametrize("family", AIMED)
+def test_an_aimed_model_has_one_of_the_ops(family):
+    focus, steering = replace(FOCUS, ops=op_names(["conv", "MatMulNBits"])), Steering(0)
+    drawn = [Draw(family, steering.focus(index, focus), str(index)).model() for index in range(8)]
+    assert all({node.op for node in model.graph.nodes} & set(focus.ops) for model in filter(None, drawn))
+    assert sum(model is not None for model in drawn) >= 6
+
+
+def test_op_names_are_checked():
+    assert op_names(["attention", "com.microsoft.Attention"]) == ("Attention", "com.microsoft.Attention")
+    with pytest.raises(ValueError, match="did you mean Conv"):
+        op_names(["Konv"])
+
+
+@pytest.mark.parametrize("family", ["random", "ml", "control-flow", "old-opsets"])
+def test_a_varied_model_is_new_repeatable_and_mostly_related(family):
+    related = 0
+    for number, model in enumerate(models(family)[:10]):
+        first, second = (vary(model, FOCUS, str(number)) for _ in range(2))
+        assert storage.dumps(first.graph) == storage.dumps(second.graph) != storage.dumps(model.graph)
+        for fresh, built in zip(Model.of(first.graph).readings[0], first.readings[0], strict=True):
+            np.testing.assert_array_equal(fresh.value, built.value)
+        related += not {node.op for node in first.graph.nodes}.isdisjoint(node.op for node in model.graph.nodes)
+    assert related >= 7
