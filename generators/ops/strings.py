@@ -21,8 +21,8 @@ on_text = partial(op, dtypes=("string",), group="text")
 _PATTERNS = (r"[a-z]+", r"c.t|dog", r"\w*", r"(?i)cat", r".*\s.*", r"[^,]*(,[^,]*){2,}", r".{2,3}", r"(\w+ )+", r"\d?")
 """RE2 and Python read these alike."""
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
-_LOCALE = "C.UTF-8"
-"""The default, en_US, is not installed everywhere."""
+_LOCALE = "C"
+"""The only one that every machine has. It knows the cases of ASCII alone."""
 
 
 @on_text("StringConcat", draw=lambda b, op, x: b.add(op, x, partner(b, x)))
@@ -52,6 +52,8 @@ def full_match(call: Call) -> Bounded:
 
 
 def draw_normalizer(b: Builder, op: str, x: Tensor) -> Tensor:
+    if not all(map(str.isascii, x.value.flat)):
+        x = b.feed(np.where(np.vectorize(str.isascii)(x.value), x.value, "DOG"))
     if x.rank > 1:  # shape inference must know that there is one row, even if the batch is dynamic
         x = b.add("Reshape", x, b.ints(b.choice(([-1], [1, -1]))))
     stopwords = [word for word in distinct(b, 3, "string") if word] if b.one_in(2) else None
@@ -63,7 +65,7 @@ def draw_normalizer(b: Builder, op: str, x: Tensor) -> Tensor:
 def normalized(call: Call) -> Bounded:
     x = call.known(0)
     require(x.size and x.ndim and x.shape[:-1] in ((), (1,)), "one row of words")
-    require(call.attr("locale") == _LOCALE or all(map(str.isascii, x.flat)), "another locale is not modelled")
+    require(call.attr("locale") == _LOCALE and all(map(str.isascii, x.flat)), "another locale is not modelled")
     folded = str if call.attr("is_case_sensitive", 0) else str.lower
     changed = _CASES[call.attr("case_change_action", "NONE")]
     stopwords = set(map(folded, call.attr("stopwords", ())))
