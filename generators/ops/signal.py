@@ -16,7 +16,12 @@ from archdiff.generators.registry import Call, normal_axes, op
 
 signal_op = partial(op, dtypes=("float32", "float64"), empty=False, group="rare")
 _AXIS_AS_INPUT_SINCE = 20
-_COSINES = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
+_ROUND_HAMMING_SINCE = 29
+_COSINES: dict[str, tuple[float, ...]] = {
+    "HannWindow": (0.5, -0.5),
+    "HammingWindow": (25 / 46, -21 / 46),
+    "BlackmanWindow": (0.42, -0.5, 0.08),
+}
 
 
 def _transformed(x: Bounded, axis: int, length: int, inverse: bool, onesided: bool) -> Bounded:
@@ -84,7 +89,10 @@ def window(call: Call) -> Bounded:
     size, dtype = call.known(0).item(), tensor_dtype_to_np_dtype(call.attr("output_datatype", 1))
     require(call[0].shape == () and 1 < size <= 1 << 16, "a size of two or more")
     angles = 2 * np.pi * np.arange(size) / (size if call.attr("periodic", 1) else size - 1)
-    value = sum(weight * np.cos(k * angles) for k, weight in enumerate(_COSINES[call.op]))
+    weights = _COSINES[call.op]
+    if call.op == "HammingWindow" and call.opset >= _ROUND_HAMMING_SINCE:
+        weights = (call.attr("alpha", 0.54), -call.attr("beta", 0.46))
+    value = sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
     # The ops are defined in float32, with constants of six digits.
     return bounds.rounded(value, dtype, np.full(size, 1e-6 + APPROXIMATION * bounds.UNIT[bounds.FLOAT32]))
 

@@ -27,7 +27,7 @@ def test_fields_have_tensorflows_numbers_and_types():
 
 
 @pytest.mark.parametrize("raw", [True, False])
-@pytest.mark.parametrize("dtype", tf_messages.DATA_TYPES, ids=str)
+@pytest.mark.parametrize("dtype", tf_messages.NUMPY_TYPES.values(), ids=str)
 def test_tensorflow_reads_each_constant_back(dtype, raw):
     data = np.array([[0, 1, -2], [100, -77, 3]]).astype(dtype).T
     tensor = tf.compat.v1.AttrValue.FromString(tf_messages.tensor_attr(data, raw).SerializeToString()).tensor

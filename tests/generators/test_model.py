@@ -47,7 +47,7 @@ def random(*shape, dtype=f32, seed=0):
         (f32([1, 2]), ("Pad", i64([2, 0]), {"mode": "reflect"}), "more than once"),
         (f32([1, 2]), ("Softmax", {"axis": 1}), "axis out of range"),
         (f32([1, 2]), ("Add", f32([1, 2, 3]), {}), "broadcast"),
-        (f32([1, 2]), ("Add", i32([1, 2]), {}), "cannot be int32"),
+        (f32([1, 2]), ("Add", i32([1, 2]), {}), "cannot be .*int32"),
         (f32([1, 2]), ("Relu", {"alpha": 1.0}), "attribute alpha"),
         (f32([1, 2]), ("Gelu", {}), "not in opset 19"),
         (f32([1, 2]), ("Frobnicate", {}), "unknown op"),
