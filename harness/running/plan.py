@@ -62,7 +62,7 @@ class Matrix:
             return everything
         if self.formats:
             everything = [each for each in everything if any(f.read_as in each.formats for f in self.formats)]
-        if target.is_native:
+        if target.is_native or target.build.libraries:
             return [each for each in everything if not why_missing(target, each)] or everything[:1]
         places = ("everywhere", "images") if target.has_debians_runtimes else ("everywhere",)
         # A subclass from another package does not inherit its place among the defaults.

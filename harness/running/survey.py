@@ -41,13 +41,11 @@ def machine(settings: Settings) -> list[str]:
         docker = f"{open_engine('docker', settings, Display()).name} answers"
     except HarnessError as error:
         docker = one_line(str(error), 300)
-    lacking = [name for name in ("apt-get", "dpkg-deb", "perl", "tar") if not shutil.which(name)]
     existing = next(folder for folder in (settings.cache, *settings.cache.parents) if folder.exists())
     return [
         f"archdiff {version('archdiff')} on {architectures.host().name}, Python {sys.version.split()[0]}",
         f"Engines: {docker}; qemu is always there",
-        f"Images: Debian {settings.suite} from {settings.mirror or 'the default mirror'}"
-        + (f"; building them needs {', '.join(lacking)}, as on Debian or Ubuntu" if lacking else ""),
+        f"Images: Debian {settings.suite} from {settings.mirror or 'the default mirror'}",
         f"Cache: {settings.cache}, with {shutil.disk_usage(existing).free / 1e9:.0f} GB free",
     ]
 

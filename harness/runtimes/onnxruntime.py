@@ -73,9 +73,7 @@ class OnnxRuntimeLibrary(Tool):
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
-        return Needs(
-            debian=("python3-onnxruntime", "python3-ml-dtypes", "locales-all")
-        )  # StringNormalizer sets a locale
+        return Needs(debian=("python3-onnxruntime", "python3-ml-dtypes"))
 
     def start(self) -> str:
         import onnxruntime

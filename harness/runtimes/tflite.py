@@ -74,8 +74,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 class _Library:
     """The C API, and the messages that it has reported since the last check."""
 
-    def __init__(self) -> None:
-        self.c = ctypes.CDLL(f"libtensorflow-lite.so.{DEBIAN_VERSION}")
+    def __init__(self, path: str = f"libtensorflow-lite.so.{DEBIAN_VERSION}") -> None:
+        self.c = ctypes.CDLL(path)
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(self.c, f"TfLite{name}")
             function.restype, function.argtypes = result, arguments
