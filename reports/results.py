@@ -169,6 +169,12 @@ class Finding(Place):
     stability: Stability = "stable"
     model: list[SketchNode] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
+    newest: str = ""
+    """What the runtime's newest release makes of the model, for a fault that the control shares."""
+    fixed_in_newest: bool | None = None
+    repro: str = ""
+    """What the case's repro.py did on the target and on the control."""
+    repro_misleads: bool = False
     case: str = ""
     """The model in which it was first met."""
     repeat: str = ""

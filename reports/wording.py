@@ -85,6 +85,8 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Optimizer pass", finding.optimizer_pass),
         ("Stability", _STABILITY.get(finding.stability, "")),
         ("Signature", signature_text(finding.signature) if finding.signature else ""),
+        ("Newest release", finding.newest),
+        ("repro.py", finding.repro if finding.repro_misleads else ""),
         ("Seen", counted(finding.count, "time") + (f", first in {finding.case}" if finding.case else "")),
         ("Known", finding.reason if finding.known else ""),
     ]

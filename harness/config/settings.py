@@ -18,6 +18,7 @@ from archdiff.harness.errors import UsageError
 
 VERSION = 1
 FILE_NAME = "archdiff.toml"
+SWITCHES = ("allow_expired", "try_newest")
 ONLY_IN_THE_FILE = ("version", "cases", "targets")
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 C_LIBRARIES = {"libonnxruntime.so": "onnxruntime", "libtensorflowlite_c.so": "tflite"}
@@ -83,6 +84,7 @@ class Settings:
     timeout: Positive = 30.0
     memory_mb: Annotated[int, Meta(gt=0)] = 4096
     shrink_seconds: Positive = 20.0
+    try_newest: bool = True
     known: Path = Path("archdiff-known.toml")
     cases: tuple[Path, ...] = ()
     targets: dict[str, TargetSettings] = field(default_factory=dict)
@@ -116,6 +118,6 @@ def _from_environment() -> dict[str, Any]:
     for key in (each.name for each in fields(Settings) if each.name not in ONLY_IN_THE_FILE):
         variable = f"ARCHDIFF_{key.upper()}"
         if text := os.environ.get(variable, "").strip():
-            text = {"yes": "true", "no": "false"}.get(text.lower(), text) if key == "allow_expired" else text
+            text = {"yes": "true", "no": "false"}.get(text.lower(), text) if key in SWITCHES else text
             values[key] = getattr(typed({key: text}, Settings, variable, Path.cwd(), strict=False), key)
     return values
