@@ -102,6 +102,10 @@ class Kind:
         """The smallest change first. `values` gives every tensor's right value, and `loads` is about the target."""
         return iter(())
 
+    def restamped(self, artifact: Artifact) -> Rewrite | None:
+        """The same model under an older version number of its format, where that changes nothing."""
+        return None
+
     def test_data(self, artifact: Artifact) -> dict[str, bytes]:
         """The inputs and outputs in the layout of the format's own test suite, for a case folder."""
         return {}

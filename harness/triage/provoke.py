@@ -37,7 +37,11 @@ def shows(trial: Trial, verdict: str, stage: str, symptom: str) -> bool:
     """Whether a trial on another release has that fault."""
     if (trial.verdict, trial.outcome.stage) != (verdict, stage):
         return False
-    return verdict != "error" or SequenceMatcher(None, trial.symptom.split(), symptom.split()).ratio() >= SAME_MESSAGE
+    return verdict != "error" or says_the_same(trial.symptom, symptom)
+
+
+def says_the_same(outline: str, other: str) -> bool:
+    return SequenceMatcher(None, outline.split(), other.split(), autojunk=False).ratio() >= SAME_MESSAGE
 
 
 def is_right(trial: Trial) -> bool:

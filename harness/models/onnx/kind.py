@@ -19,7 +19,7 @@ from archdiff.harness.models.onnx import reading
 from archdiff.harness.models.onnx.files import dense_tensors, external_span, read_onnx, sparse_tensors
 from archdiff.harness.models.onnx.graph import as_model
 from archdiff.harness.models.onnx.net import OnnxNet
-from archdiff.harness.models.onnx.rewrites import rewrites
+from archdiff.harness.models.onnx.rewrites import restamped, rewrites
 from archdiff.harness.models.onnx.test_data import value_bytes
 
 BYTE_ENCODINGS = ("raw", "sparse", "external")
@@ -74,6 +74,9 @@ class OnnxKind(Kind):
 
     def rewrites(self, artifact: Artifact, values: Callable[[], Mapping[str, Value]], loads: bool) -> Iterator[Rewrite]:
         return rewrites(artifact, values, loads)
+
+    def restamped(self, artifact: Artifact) -> Rewrite | None:
+        return restamped(artifact)
 
     def swapped(self, artifact: Artifact) -> Iterator[Swapped]:
         for encoding in BYTE_ENCODINGS:

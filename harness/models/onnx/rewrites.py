@@ -17,6 +17,8 @@ from archdiff.harness.models.onnx.files import array_of, dense_array, dense_tens
 from archdiff.harness.models.onnx.net import OnnxNet, packed
 
 OLDEST_OPSET = 11
+OLDEST_IR = 8
+"""It has functions, optionals and sparse tensors. Later ones add types, which their opsets ask for, and overloads."""
 STANDARD = ("", "ai.onnx")
 
 
@@ -42,6 +44,19 @@ def rewrites(artifact: Artifact, values: Callable[[], Mapping[str, Value]], load
         for change, steps in [*((text, [step]) for text, step in changes.items()), ("", [folded, dense, typed])]:
             if rewritten := changed(*steps):
                 yield Rewrite(change or "its constants folded, dense and in typed fields", rewritten)
+
+
+def restamped(artifact: Artifact) -> Rewrite | None:
+    model = onnx.ModelProto.FromString(artifact.main_file)
+    try:
+        standard = [each for each in model.opset_import if each.domain in (*STANDARD, "ai.onnx.ml")]
+        least = max(OLDEST_IR, helper.find_min_ir_version_for(standard))
+    except ValueError:  # an opset that our onnx does not know
+        return None
+    if least >= model.ir_version or any(function.overload for function in model.functions):
+        return None
+    model.ir_version = least
+    return Rewrite(f"IR version {least}", artifact.with_main_file(model.SerializeToString()))
 
 
 def _older(artifact: Artifact) -> Iterator[Rewrite]:
