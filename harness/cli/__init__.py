@@ -48,23 +48,20 @@ def parser() -> argparse.ArgumentParser:
 
     check = command("check", "commands", "check your own models or case folders", *usual)
     check.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-    check.add_argument(
-        "--input",
-        "--inputs",
-        action="append",
-        metavar="[NAME=]PATH",
-        help="an .npz, .npy, .pb or .txt file, or a folder",
-    )
-    check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
-    check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
-    check.add_argument("--rtol", type=options.bound, metavar="X", help="the allowed error, as a share of each value")
-    check.add_argument("--atol", type=options.bound, metavar="X", help="the allowed error, as a number")
+    _add_inputs_and_bounds(check)
     check.add_argument("--min-top1", type=options.share, metavar="X", help="the least top-1 agreement, such as 0.99")
     check.add_argument("--fix", type=Path, metavar="DIR", help="write mended models there")
 
     replay = command("replay", "commands", "run an exported case where it failed", options.WHERE)
     replay.add_argument("case", type=Path, metavar="CASE")
     replay.add_argument("--report-dir", type=Path, metavar="DIR", help="also write the reports")
+
+    set_up = {name: options.HOW[name] for name in ("optimizations", "threads")}
+    bisect = command("bisect", "bisect", "find the releases that brought and fixed a fault", options.WHERE, set_up)
+    bisect.add_argument("case", type=Path, metavar="CASE", help="an exported finding, a case folder or a model")
+    bisect.add_argument("--all", action="store_true", help="try every release")
+    bisect.add_argument("--report-dir", **options.REPORTING["report-dir"])
+    _add_inputs_and_bounds(bisect)
 
     export = command("export", "commands", "copy a report's findings out as regression cases")
     export.add_argument("report", type=Path, metavar="REPORT_DIR")
@@ -92,6 +89,20 @@ def parser() -> argparse.ArgumentParser:
     images.add_argument("file", nargs="?", type=Path, help="the archive to save or load")
     images.add_argument("--all", action="store_true", help="prune current images too")
     return top
+
+
+def _add_inputs_and_bounds(check: argparse.ArgumentParser) -> None:
+    check.add_argument(
+        "--input",
+        "--inputs",
+        action="append",
+        metavar="[NAME=]PATH",
+        help="an .npz, .npy, .pb or .txt file, or a folder",
+    )
+    check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
+    check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
+    check.add_argument("--rtol", type=options.bound, metavar="X", help="the allowed error, as a share of each value")
+    check.add_argument("--atol", type=options.bound, metavar="X", help="the allowed error, as a number")
 
 
 class _Version(argparse.Action):
