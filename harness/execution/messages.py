@@ -22,7 +22,7 @@ STAGES = ("convert", "load", "run")
 @dataclass(frozen=True, eq=False)
 class Request:
     type: str
-    """run, convert or describe."""
+    """run, convert, describe or script."""
     format: str
     files: Mapping[str, bytes]
     inputs: Mapping[str, Value] = field(default_factory=dict)

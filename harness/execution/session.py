@@ -87,7 +87,7 @@ class Session:
             self.retire_worker()
         self._fixed = fixed
         size = self._send(ticket)
-        if size <= MAX_REMEMBERED_BYTES:
+        if size <= MAX_REMEMBERED_BYTES and request.type != "script":  # a case must hold no code to run
             self._history.append(request)
         return ticket
 

@@ -77,7 +77,7 @@ class Worker:
             "byte_order": sys.byteorder,
             "python": sys.version.split()[0],
             "numpy": np.__version__,
-            "features": ["sets", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
+            "features": ["sets", "script", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
         }
         self.link.send(wire.encode(hello))
 
@@ -129,6 +129,10 @@ class Worker:
                 stack.print_on_crash()
             if request["type"] == "convert":
                 files = self.tool.convert(job)
+            elif request["type"] == "script":
+                from archdiff.harness.guest.scripts import run_script
+
+                run_script(job)
             elif request["type"] == "describe":
                 reply["info"] = self.tool.describe(job)
             else:
