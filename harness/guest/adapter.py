@@ -96,6 +96,11 @@ class Tool:
         """What to install in the image for an architecture, such as "s390x"."""
         return Needs()
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        """For ISSUE.md: its usual API on the job's files, from the dict `inputs` to the list `outputs`."""
+        return ""
+
     def start(self) -> str:
         """Imports the library and returns its version."""
         raise NotImplementedError

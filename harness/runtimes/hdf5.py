@@ -24,6 +24,12 @@ class H5py(Runtime):
     def needs(cls, arch: str) -> Needs:
         return Needs(debian=("python3-h5py",))
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        paths = [f"model_weights/{name.partition('/')[0]}/{name}" for name in job.outputs]
+        opened = f"file = h5py.File({next(iter(job.files))!a})"
+        return f"import h5py\n\n{opened}\noutputs = [file[path][()] for path in {paths!a}]\nfile.close()"
+
     def start(self) -> str:
         import h5py
 

@@ -118,6 +118,13 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         more = f", disabled_optimizers={list(off)}" if off else ""
         return "\n".join([*lines, f"session = onnxruntime.InferenceSession(path, options{more})"])
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        set_up = cls.code_for(job.format, job.optimize, {"threads": job.threads}).splitlines()[:-1]
+        session = f'onnxruntime.InferenceSession({next(iter(job.files))!a}, options, ["CPUExecutionProvider"])'
+        run = f"outputs = session.run({list(job.outputs)!a}, inputs)"
+        return "\n".join(["import onnxruntime", "", *set_up, f"session = {session}", run])
+
     def load(self, job: Job) -> Any:
         return self.open(job, self.options(job))
 

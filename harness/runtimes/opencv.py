@@ -104,6 +104,29 @@ class OpenCV(Runtime):
         threads = [f"cv2.setNumThreads({options['threads']})"] if "threads" in options else []
         return "\n".join([*threads, *([] if optimize else ["net.enableFusion(False)"])])
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        def as_nchw(name: str, rank: int | None) -> bool:
+            as_written = job.options.get("as_written", ())
+            return job.format == "graphdef" and rank == 4 and name.partition(":")[0] not in as_written
+
+        reader = {"onnx": "ONNX", "graphdef": "Tensorflow", "caffe": "Caffe"}[job.format]
+        lines = ["import cv2", "", f"net = cv2.dnn.readNetFrom{reader}({', '.join(map(ascii, job.files))})"]
+        lines += cls.code_for(job.format, job.optimize, job.options).splitlines()
+        if any(data.ndim == 3 for data in job.inputs.values()):  # it would take the last axis for channels
+            lines += ["Blob = type('Blob', (np.ndarray,), {'wrap_channels': False})", "cv2._registerMatType(Blob)"]
+        for name, data in job.inputs.items():
+            blob = ".transpose(0, 3, 1, 2).copy()" if as_nchw(name, data.ndim) else ".view(Blob)" * (data.ndim == 3)
+            lines.append(f"net.setInput(inputs[{name!a}]{blob}, {name.removesuffix(':0')!a})")
+        names = [_last_writer(job.data, n) if job.format == "caffe" else n.removesuffix(":0") for n in job.outputs]
+        is_last = job.format == "graphdef" and len(names) == 1  # the importer may drop its name
+        lines.append("outputs = [net.forward()]" if is_last else f"outputs = list(net.forward({names!a}))")
+        for index, (name, rank) in enumerate(zip(job.outputs, job.output_ranks, strict=False)):
+            if as_nchw(name, rank):
+                lines.append(f"if outputs[{index}].ndim == 4:  # OpenCV keeps images as NCHW")
+                lines.append(f"    outputs[{index}] = outputs[{index}].transpose(0, 2, 3, 1)")
+        return "\n".join(lines)
+
     def start(self) -> str:
         import cv2
 
@@ -121,6 +144,8 @@ class OpenCV(Runtime):
         if job.format == "caffe" and not hasattr(dnn, "readNetFromCaffe"):
             raise Unsupported("OpenCV 5 reads no Caffe")
         reader = {"onnx": "readNetFromONNX", "graphdef": "readNetFromTensorflow", "caffe": "readNetFromCaffe"}
+        if not hasattr(dnn, reader[job.format]):
+            raise Unsupported(f"this OpenCV has no {reader[job.format]}")
         with _honest_refusals(), _parser_complaints() if job.format == "caffe" else nullcontext():
             net = getattr(dnn, reader[job.format])(*sources)
         net.enableFusion(job.optimize)

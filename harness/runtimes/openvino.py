@@ -87,6 +87,23 @@ class OpenVINO(Runtime):
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
         return f'compiled = core.compile_model(model, "CPU", {{"INFERENCE_NUM_THREADS": {options.get("threads", 1)}}})'
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        if job.format == "caffe":  # Model Optimizer and this release cannot share a process
+            return ""
+        path = "." if job.format == "savedmodel" else next(iter(job.files))
+        suffix = ":0" if job.format == "graphdef" else ""
+        settings = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads}
+        fed = [f"{name if ':' in name else name + suffix!a}: inputs[{name!a}]" for name in job.inputs]
+        feeds = "{" + ", ".join(fed) + "}" if suffix else "inputs"
+        wanted = [name if ":" in name else name + suffix for name in job.outputs]
+        outputs = f"[results[name] for name in {wanted!a}]" if len(wanted) > 1 else "[results[0]]"
+        return (
+            f"import openvino\n\nsettings = {settings}\n"
+            f'compiled = openvino.Core().compile_model({path!a}, "CPU", settings)\n'
+            f"results = compiled({'list(inputs.values())' if len(fed) == 1 else feeds})\noutputs = {outputs}"
+        )
+
     def start(self) -> str:
         self.openvino = _import_openvino()
         self.core = self.openvino.Core()

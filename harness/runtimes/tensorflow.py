@@ -113,6 +113,35 @@ class TensorFlow(_TensorFlowTool, Runtime):
             "session = tf.compat.v1.Session(config=config)"
         )
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        path = next(iter(job.files))
+        if job.format.startswith("keras"):
+            library = "tf_keras" if re.search(rb'"batch_input_shape"', job.data) else "keras"
+            call = "tf.function(model)" if job.optimize else "model"
+            return (
+                f"import {library}\n\nmodel = {library}.models.load_model({path!a}, compile=False)\n"
+                "tensors = [tf.constant(data) for data in inputs.values()]\n"
+                f"outputs = tf.nest.flatten({call}(tensors{'[0]' * (len(job.inputs) == 1)}))"
+            )
+        lines = cls.code_for(job.format, False, {}).splitlines()[:-1]
+        lines[1:] = ["config.graph_options.rewrite_options.min_graph_nodes = -1"] if job.optimize else lines[1:]
+        lines.append(f"config.intra_op_parallelism_threads = {job.threads}")
+        lines.append("with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:")
+        if job.format == "graphdef":
+            feeds = ", ".join(f"{_tensor_name(name)!a}: inputs[{name!a}]" for name in job.inputs)
+            lines.append(f"    graph = tf.compat.v1.GraphDef.FromString(Path({path!a}).read_bytes())")
+            lines.append('    tf.import_graph_def(graph, name="")')
+            lines.append(f"    outputs = session.run({list(map(_tensor_name, job.outputs))!a}, {{{feeds}}})")
+        else:
+            lines += [
+                '    saved = tf.compat.v1.saved_model.load(session, ["serve"], ".")',
+                '    signature = saved.signature_def["serving_default"]',
+                "    feeds = {signature.inputs[name].name: data for name, data in inputs.items()}",
+                f"    outputs = session.run([signature.outputs[name].name for name in {list(job.outputs)!a}], feeds)",
+            ]
+        return "\n".join(lines)
+
     def load(self, job: Job) -> _Loaded:
         with suppress(RuntimeError):  # it is set already
             self.tf.config.threading.set_intra_op_parallelism_threads(job.threads)
@@ -305,6 +334,16 @@ class TFLiteConverter(_TensorFlowTool, Converter):
     """To tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
 
     name = "tflite-converter"
+
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        if job.format != "graphdef":
+            return ""
+        return (
+            f"graph = tf.compat.v1.GraphDef.FromString(Path({next(iter(job.files))!a}).read_bytes())\n"
+            "shapes = [(name, list(data.shape)) for name, data in inputs.items()]\n"
+            f"outputs = [tf.compat.v1.lite.TFLiteConverter(graph, None, None, shapes, {list(job.outputs)!a}).convert()]"
+        )
 
     def convert(self, job: Job) -> Mapping[str, bytes]:
         from tensorflow.lite.python.convert_phase import ConverterError

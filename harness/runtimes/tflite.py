@@ -229,6 +229,18 @@ class TFLite(Runtime):
         more += "" if optimize else ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
         return f"interpreter = Interpreter(path{more})"
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        return (
+            f"from ai_edge_litert.interpreter import Interpreter{'' if job.optimize else ', OpResolverType'}\n\n"
+            f"path = {next(iter(job.files))!a}\n{cls.code_for(job.format, job.optimize, job.options)}\n"
+            "interpreter.allocate_tensors()\n"
+            "for tensor in interpreter.get_input_details():\n"
+            '    interpreter.set_tensor(tensor["index"], inputs[tensor["name"]])\n'
+            "interpreter.invoke()\n"
+            'outputs = [interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()]'
+        )
+
     def load(self, job: Job) -> Any:
         with _honest_gaps():
             interpreter = self._interpreter(job)

@@ -44,6 +44,19 @@ class TVM(Runtime):
     def prepared_by(cls, format: str, arch: str) -> str | None:
         return "tvm-compiler"
 
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        pipeline = "relax.get_default_pipeline(target)" if job.optimize else 'relax.get_pipeline("default")'
+        return (
+            "import tvm\nfrom tvm import relax\nfrom tvm.relax.frontend.onnx import from_onnx\n\n"
+            f'target = tvm.target.Target({{"kind": "llvm", "opt-level": {3 if job.optimize else 0}}})\n'
+            f"module = from_onnx(onnx.load({next(iter(job.files))!a}))\n"
+            f"with target:\n    module = {pipeline}(relax.transform.DecomposeOpsForInference()(module))\n"
+            "machine = relax.VirtualMachine(relax.build(module, target, relax_pipeline=None), tvm.cpu())\n"
+            'result = machine["main"](*map(tvm.runtime.tensor, inputs.values()))\n'
+            f"outputs = {'[each.numpy() for each in result]' if len(job.outputs) > 1 else '[result.numpy()]'}"
+        )
+
     def start(self) -> str:
         if importlib.util.find_spec("tvm"):
             os.environ["TVM_NUM_THREADS"] = "1"
