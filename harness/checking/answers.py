@@ -10,6 +10,7 @@ from archdiff.harness.triage.pipeline import Sighting, Triage
 from archdiff.reports.results import Answer
 from archdiff.reports.wording import CAUSES, one_line, ops_of
 
+NO_CURE = "No cure that was tried worked."
 REAL_INPUTS = "Give real inputs with --input, or other sizes with --shape."
 EXPECTED_OUTPUTS = "Name another architecture, or give it expected outputs in a case folder."
 
@@ -53,7 +54,7 @@ def failed(blank: Answer, trial: Trial, sighting: Sighting, triage: Triage) -> A
         parts.append(f"The control on {control.name} shares the fault, so the architecture is not to blame")
     if finding.known:
         parts.append(f"The fault is known: {finding.reason}")
-    advice = f"No cure that was tried worked. Finding {finding.id} in the report has a case to send to its maintainers."
+    advice = f"{NO_CURE} Finding {finding.id} in the report has a case to send to its maintainers."
     return replace(
         blank,
         answer="unsafe",
