@@ -10,33 +10,86 @@ from archdiff.reports import wording
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.results import Finding
 
-_ONLY_OURS = ("Seen", "Known", "Signature")
+_ONLY_OURS = ("Seen", "Known", "Signature", "repro.py")
 
 
-def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -> str:
-    """`environments` holds what each guest said of itself, under names such as "opencv@s390x" or "control"."""
+def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]], script: str = "") -> str:
+    """`environments` holds what each guest said of itself, by names such as "opencv@s390x".
+
+    With a `script` that builds the model and shows the fault, the text needs no attachment.
+    """
     facts = [(label, code(value, 600)) for label, value in wording.facts(finding) if label not in _ONLY_OURS]
     differences = [line for entry in finding.differences[:8] for line in wording.difference_lines(entry)]
     sections = {
         "Model": wording.model_lines(finding.model),
         "Expected against actual": differences,
-        "Message": wording.last_lines(finding.message),
+        "Message": [] if script and differences else wording.last_lines(finding.message),
         "What was tried": [wording.one_line(sentence, 600) for sentence in finding.evidence],
         "Native stack": [wording.one_line(frame, 300) for frame in finding.stack[:30]],
         "Stderr": wording.last_lines(finding.stderr),
     }
-    parts = [f"# {code(wording.title(finding))}", "\n".join(f"- **{label}:** {value}" for label, value in facts)]
-    parts += [f"## {heading}\n\n{block(lines)}" for heading, lines in sections.items() if lines]
-    parts += [
-        "## To reproduce",
-        "The attached folder holds the model, its inputs and the expected outputs. Its `repro.py` needs only numpy "
-        f"and {code(finding.runtime)}, and fails as long as the fault is there. On {code(finding.arch)}, run:",
-        block(["python3 repro.py"]),
-    ]
+    listed = "\n".join(f"- **{label}:** {value}" for label, value in facts)
+    details = [f"## {heading}\n\n{block(lines)}" for heading, lines in sections.items() if lines]
+    parts = [f"# {code(wording.title(finding))}"]
+    if script:
+        parts += ["## To reproduce", block(script.rstrip("\n").split("\n"), "python")]
+        parts += ["## Versions", _versions(finding, environments)]
+        parts += ["## Expected", _expected(finding), "## Actual", _actual(finding), "## Details", listed, *details]
+    else:
+        parts += [listed, *details, "## To reproduce", *_with_attachment(finding)]
+    if finding.repro_misleads:
+        parts.append(f"Do not rely on the `repro.py` in this finding's folder. {code(finding.repro, 600)}")
     if any(environments.values()):
         parts += ["## Environment", _environments(environments)]
     parts.append(f"Found by archdiff, a differential tester for ML runtimes, as finding {code(finding.id)}.")
     return "\n\n".join(parts) + "\n"
+
+
+def _with_attachment(finding: Finding) -> list[str]:
+    claim = "" if finding.repro_misleads else ", and fails as long as the fault is there"
+    return [
+        "The attached folder holds the model, its inputs and the expected outputs. Its `repro.py` needs only numpy "
+        f"and {code(finding.runtime)}{claim}. On {code(finding.arch)}, run:",
+        block(["python3 repro.py"]),
+    ]
+
+
+def _versions(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -> str:
+    own = environments.get(f"{finding.pinned_runtime}@{finding.arch}", {})
+    place = own.get("machine", finding.arch) if finding.arch == "native" else finding.arch
+    beside = f", with Python {code(own['python'])} and numpy {code(own['numpy'])}" if "python" in own else ""
+    said = [f"This happens with {code(f'{finding.runtime} {finding.version}')} on {code(place)}{beside}."]
+    if own.get("emulated"):
+        said.append("That machine was emulated by QEMU.")
+    if finding.newest and finding.fixed_in_newest is not None:
+        said.append(f"The newest release {'is right' if finding.fixed_in_newest else 'has the fault'}.")
+    return " ".join(said)
+
+
+def _expected(finding: Finding) -> str:
+    if finding.verdict != "mismatch":
+        return "The model is valid, so the script should print its outputs."
+    for each in finding.differences[:1]:
+        said = f"The output {code(each.output)} should be {code(each.expected_type)}"
+        samples = [f", with {code(value)} at {code(index)}" for index, value, _, _ in each.samples[:1]]
+        return f"{said}{''.join(samples)}."
+    return "The script's last check should pass."
+
+
+def _actual(finding: Finding) -> str:
+    doing = {"convert": "converted", "load": "loaded"}.get(finding.stage, "run")
+    if finding.verdict == "crash":
+        return f"The process dies as the model is {doing}: {code(finding.signal or finding.message)}."
+    if finding.verdict == "timeout":
+        return f"It hangs as the model is {doing}."
+    if finding.verdict == "error":
+        return f"It raises an error as the model is {doing}: {code(finding.message, 600)}"
+    for each in finding.differences[:1]:
+        if each.expected_type != each.actual_type or not each.samples:
+            return f"It is {code(each.actual_type)}."
+        index, _, actual, _ = each.samples[0]
+        return f"It has {code(actual)} at {code(index)}. {each.wrong:,} of its {each.total:,} elements are wrong."
+    return f"It fails: {code(finding.message, 600)}"
 
 
 def _environments(environments: Mapping[str, Mapping[str, Any]]) -> str:

@@ -16,10 +16,10 @@ def code(text: str, limit: int = 200) -> str:
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
 
 
-def block(lines: Sequence[str]) -> str:
+def block(lines: Sequence[str], language: str = "text") -> str:
     body = "\n".join(lines)
     fence = _ticks(body, 3)
-    return f"{fence}text\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

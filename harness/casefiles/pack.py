@@ -20,8 +20,11 @@ from archdiff.reports.codec import to_json
 from archdiff.reports.folder import CASE_NAMES, MANIFEST
 from archdiff.reports.issue import issue_text
 
+NOT_READ = ("earlier/", "test_data_set_0/")
 
-def pack(sighting: Sighting, environments: dict[str, dict[str, Any]]) -> dict[str, bytes]:
+
+def pack(sighting: Sighting, environments: dict[str, dict[str, Any]], script: str = "") -> dict[str, bytes]:
+    """With `script`, ISSUE.md stands alone."""
     trial, finding = sighting.trial, sighting.finding
     artifact, route = trial.artifact, trial.route
     written = trial.written or {}
@@ -61,10 +64,15 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]]) -> dict[st
     files[MANIFEST] = json.dumps(to_json(manifest), indent=1).encode() + b"\n"
     files[TENSORS] = _tensors(artifact, {name: data for _, arrays in stored for name, data in arrays.items()})
     files["repro.py"] = repro_text(trial, last_folder, described).encode()
-    files["ISSUE.md"] = issue_text(finding, environments).encode()
+    files["ISSUE.md"] = issue_text(finding, environments, script).encode()
     if sighting.subject.graph:
         files[GRAPH] = storage.dumps(sighting.subject.graph)
     return files | kind_of(artifact.format).test_data(artifact)
+
+
+def runnable_files(sighting: Sighting) -> dict[str, bytes]:
+    """The case without its largest parts that repro.py does not read."""
+    return {name: data for name, data in pack(sighting, {}).items() if not name.startswith(NOT_READ)}
 
 
 def _tensors(artifact: Artifact, arrays: dict[str, Any]) -> bytes:

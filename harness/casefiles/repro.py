@@ -50,7 +50,7 @@ if __name__ == "__main__":
     repeat(CASE, perform, Path(__file__).resolve().parent)
 """
 HOST_ONLY = (
-    *("needs", "prepared_by", "host_packages", "code_for"),
+    *("needs", "prepared_by", "host_packages", "code_for", "usage"),
     *("other_convention", "other_conventions", "declared_limit"),
 )
 OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)

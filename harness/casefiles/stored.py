@@ -81,6 +81,8 @@ def _case(folder: Path, manifest: Manifest) -> StoredCase:
         except InvalidGraph:  # it has an op from the user's project; the bytes still replay
             pass
     earlier = tuple(Request.decode(read_file(folder / f"earlier/{index}.frame")) for index in range(manifest.earlier))
+    if any(request.type not in ("run", "convert", "describe") for request in earlier):
+        raise ValueError("an earlier request is not about a model")
     return StoredCase(name, finding, format, manifest.producer, subject, earlier)
 
 

@@ -1,0 +1,116 @@
+"""Runs a case's scripts in the warm workers before anyone else does, since one that misleads costs trust."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from archdiff.harness.casefiles.standalone import judging
+from archdiff.harness.casefiles.standalone.draft import draft_of
+from archdiff.harness.casefiles.standalone.literals import TooLarge
+from archdiff.harness.config.targets import Target
+from archdiff.harness.errors import Unavailable
+from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.messages import Outcome
+from archdiff.harness.execution.symptoms import outline
+from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT, says_the_same
+from archdiff.reports.results import Finding
+from archdiff.reports.wording import one_line
+
+SCRIPT = "script"
+"""The request's type, and the feature that a worker must list for it."""
+REPRO = "repro.py"
+
+
+class Rehearsal:
+    def __init__(self, executor: Executor, sighting: Sighting) -> None:
+        self._executor, self._finding, self._trial = executor, sighting.finding, sighting.trial
+        self._needs_history = bool(sighting.earlier)
+        self._target = self._trial.ran_in[0]
+        self._control = None if self._target.control == self._target else self._target.control
+
+    def of_repro(self, case: Mapping[str, bytes]) -> Finding:
+        """The finding with what the case's repro.py did."""
+        try:
+            note, misleads = self._repro({REPRO: case[REPRO], **case})
+        except Unavailable as error:
+            note, misleads = f"It was not run: {one_line(str(error), 300)}", False
+        return replace(self._finding, repro=note, repro_misleads=misleads)
+
+    def _repro(self, files: Mapping[str, bytes]) -> tuple[str, bool]:
+        target, control, trial = self._target, self._control, self._trial
+        outcome = self._run(target, files)
+        if not self._shows_fault(outcome, "SystemExit"):
+            return f"It misleads: on {target.name} it {_did(outcome)}, and so does not show this fault.", True
+        fails = f"It fails on {target.name}"
+        if control is None:
+            return f"{fails}.", False
+        if trial.route.preparation() and trial.route.reader != trial.route.on_control.reader:
+            return f"{fails}. Its model is compiled for {trial.route.reader}, so the control cannot run it.", False
+        try:
+            other = self._run(control, files)
+        except Unavailable:
+            return f"{fails}. The control could not run it.", False
+        on_control = f"the control, {control.name}"
+        if not self._control_should_pass:
+            if other.status == "ok" and self._finding.shared:
+                return f"It misleads: it passes on {on_control}, which shares the fault.", True
+            return f"{fails}, and {'passes' if other.status == 'ok' else 'also'} on {on_control}.", False
+        if other.status == "ok":
+            return f"{fails}, and passes on {on_control}.", False
+        return f"It misleads: it does not tell {target.name} from {on_control}, where it {_did(other)}.", True
+
+    @property
+    def _control_should_pass(self) -> bool:
+        return not self._finding.shared and self._finding.cause != "unknown"
+
+    def standalone(self) -> str:
+        """The script for ISSUE.md, or an empty text unless it was seen to show the fault."""
+        trial = self._trial
+        if self._needs_history or (draft := draft_of(trial)) is None:
+            return ""
+
+        def ran(place: Target, ending: str = "") -> Outcome:
+            return self._run(place, {"issue.py": draft.given_files(ending).encode(), **draft.files})
+
+        try:
+            if not self._shows_fault(ran(self._target), "AssertionError"):
+                return ""
+            if trial.comparison and ran(self._target, judging.against_seen(trial)).status != "ok":
+                return ""
+            if self._control and self._control_should_pass and ran(self._control).status != "ok":
+                return ""
+        except (Unavailable, TooLarge):
+            return ""
+        return draft.text
+
+    def _run(self, place: Target, files: Mapping[str, bytes]) -> Outcome:
+        session = self._executor.guests.session(place, self._trial.tool)
+        if SCRIPT not in session.features:
+            raise Unavailable(f"The worker of {session.name} runs no scripts.")
+        request = replace(self._trial.request, type=SCRIPT, files=files, inputs={}, before=())
+        # A script is one stage, and has a load and a run for each set of inputs in it.
+        stages = 1 if self._trial.verdict == "timeout" else 2
+        request = replace(request, timeout=stages * request.timeout * (1 + len(self._trial.request.before)))
+        if self._needs_history:  # a user's process has no past
+            session.retire_worker()
+        for _ in range(TRIES_IF_INTERMITTENT if self._finding.stability == "intermittent" else 1):
+            if (outcome := session.call(request)).status != "ok":
+                break
+        return outcome
+
+    def _shows_fault(self, outcome: Outcome, on_mismatch: str) -> bool:
+        """`on_mismatch` is the exception by which the script says that an output is wrong."""
+        seen = self._trial.outcome
+        if seen.status in ("crash", "timeout"):
+            return outcome.status == seen.status
+        if outcome.status != "error":
+            return False
+        if seen.status == "ok":
+            return outcome.message.startswith(f"{on_mismatch}:")
+        return says_the_same(outline(outcome.message), outline(seen.message))
+
+
+def _did(outcome: Outcome) -> str:
+    return "passes" if outcome.status == "ok" else f"ends with {one_line(outcome.message, 200)!r}"
