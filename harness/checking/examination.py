@@ -14,6 +14,7 @@ from archdiff.harness.checking.opening import described, unloadable
 from archdiff.harness.checking.oracle import STORED, Expectation, Oracle
 from archdiff.harness.checking.production import run_sets, with_least_history
 from archdiff.harness.checking.sets import InputSet, input_sets, why_mute
+from archdiff.harness.checking.upgrade import with_upgrade
 from archdiff.harness.checking.witnesses import Witnesses
 from archdiff.harness.compare import compare
 from archdiff.harness.execution.messages import Outputs
@@ -27,6 +28,7 @@ from archdiff.harness.models.kinds import kind_of
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.models.tolerance import Bar
 from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.harness.versions.newest import Newest
 from archdiff.reports.results import Answer, Verdict
 
 RANKS = ("safe", "undecided", "unsafe")
@@ -63,7 +65,9 @@ class Row:
 
 
 class Examination:
-    def __init__(self, triage: Triage, given: Given, routes: Sequence[Route], wishes: Wishes) -> None:
+    def __init__(
+        self, triage: Triage, given: Given, routes: Sequence[Route], wishes: Wishes, newest: Newest | None = None
+    ) -> None:
         """The routes differ only in their format and set-up, and have been started."""
         self._triage, self._executor, self._routes, self._wishes = triage, triage.reruns.executor, routes, wishes
         tolerance = replace(given.model.tolerance, bar=wishes.bar or given.model.tolerance.bar)
@@ -71,6 +75,7 @@ class Examination:
         self._witnesses = Witnesses(self._executor, routes[0], given.model.format)
         self._oracle = Oracle(self._given.model, self._witnesses)
         self._notes: dict[str, None] = {}
+        self._newest = newest or Newest(self._executor)
 
     def carry_out(self) -> tuple[Answer, list[Row]]:
         """The answer, and the worst row of each stored data set in each format. Raises UsageError for bad input."""
@@ -245,4 +250,5 @@ class Examination:
         known = net and Values(artifacts[0], net, self._witnesses.evaluators)
         patient = Patient(self._executor, self._routes, artifacts, is_right, self._given.model.stateful)
         finding = row.sighting.finding if row.sighting else None
-        return with_cures(row.answer, patient, row.trial, finding, values, self._wishes.fix)
+        answer = with_cures(row.answer, patient, row.trial, finding, values, self._wishes.fix)
+        return with_upgrade(answer, patient, row.trial, finding, self._newest)

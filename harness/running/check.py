@@ -13,6 +13,7 @@ from archdiff.harness.checking.cures import Patient, with_cures
 from archdiff.harness.checking.examination import RANKS, Examination, Wishes
 from archdiff.harness.checking.figures import figures_of
 from archdiff.harness.checking.sets import refuse_bad_feed
+from archdiff.harness.checking.upgrade import with_upgrade
 from archdiff.harness.errors import ArchdiffError, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import Found, Given, find, read_given
@@ -30,6 +31,7 @@ def check(paths: Sequence[Path], selection: Selection, wishes: Wishes, folder: P
     models, display = find(paths, [folder, *filter(None, [wishes.fix])]), Display()
     refuse_unused(selection, models)
     with recorded_run(selection, folder, display, selection.part("check")) as run, display.task("Checking") as update:
+        run.review.asks_about_known = True
         checker = _Checker(run, selection, wishes)
         for number, found in enumerate(models):
             update(f"{found.name}, {number + 1} of {len(models)}", number / len(models))
@@ -40,7 +42,7 @@ def check(paths: Sequence[Path], selection: Selection, wishes: Wishes, folder: P
 
 
 def examine(run: Run, given: Given, routes: Sequence[Route], wishes: Wishes) -> Answer:
-    answer, rows = Examination(run.triage, given, routes, wishes).carry_out()
+    answer, rows = Examination(run.triage, given, routes, wishes, run.review.newest).carry_out()
     for row in rows:
         detail = row.answer.reason if row.verdict == "inconclusive" else ""
         run.record(row.name, CASES, row.trial, row.sighting, row.verdict, detail)
@@ -120,10 +122,13 @@ class _Checker:
         if sighting is None:
             return answers.refused(blank, trial)
         answer = answers.failed(blank, trial, sighting, self._run.triage)
-        if trial.artifact.before or case.earlier or not self._wishes.fix:
-            return replace(answer, advice=f"`archdiff replay` shows finding {answer.finding} again.")
         patient = Patient(self._run.executor, [route], [trial.artifact], lambda trials: trials[0].verdict == "pass")
-        return with_cures(answer, patient, trial, sighting.finding, dict, self._wishes.fix)
+        if trial.artifact.before or case.earlier or not self._wishes.fix:
+            answer = replace(answer, advice=f"`archdiff replay` shows finding {answer.finding} again.")
+        else:
+            answer = with_cures(answer, patient, trial, sighting.finding, dict, self._wishes.fix)
+        finding = None if trial.artifact.before else sighting.finding  # the patient lacks those sets
+        return with_upgrade(answer, patient, trial, finding, self._run.review.newest)
 
 
 def _blank(found: Found, arch: str) -> Answer:

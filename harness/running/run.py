@@ -20,6 +20,7 @@ from archdiff.harness.models.subject import Subject
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
+from archdiff.harness.running.review import Review
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.pipeline import Sighting, Triage
 from archdiff.reports.results import Part, Result, Verdict
@@ -35,12 +36,13 @@ class Run:
 
     executor: Executor
     triage: Triage
+    review: Review
     recorder: Recorder = field(default_factory=Recorder)
 
     @classmethod
     def open(cls, settings: Settings, display: Display, known: KnownFindings, only_port: bool = False) -> Run:
         executor = Executor(Guests(settings, display))
-        return cls(executor, Triage(executor, known, only_port))
+        return cls(executor, Triage(executor, known, only_port), Review(executor))
 
     @property
     def guests(self) -> Guests:
@@ -84,8 +86,9 @@ class Run:
     ) -> None:
         route = trial.route
         if sighting:
+            sighting, script = self.review.of(sighting)
             finding = replace(sighting.finding, count=1, archs=[route.target.name])
-            self.recorder.add_finding(finding, lambda: pack(sighting, self._environments(sighting.trial)))
+            self.recorder.add_finding(finding, lambda: pack(sighting, self._environments(sighting.trial), script))
             self.recorder.report.environments |= self.guests.environments
         result = Result(
             case,
