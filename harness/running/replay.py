@@ -92,6 +92,7 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
         finding = replace(stored, arch=route.target.name, version=version, message=trial.detail, case=case.name)
         finding = replace(finding, pin=route.pin)
         sighting = Sighting(run.triage.known.marked(finding), case.subject, trial, case.earlier)
+        run.review.replayed.add(trial)
     else:
         trial, sighting = run.triage.examine(case.subject, trial)
     run.record(case.name, CASES, trial, sighting)
