@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
@@ -109,7 +110,14 @@ class CaffeNet(Net):
         return str(self._layers[index][0].name)
 
     def detail(self, index: int) -> str:
-        return " ".join(re.findall(r"\w+_param\s*\{.*\}(?=.*\})", " ".join(self._layers[index][1].split())))
+        parameters = re.findall(r"\w+_param\s*\{.*\}(?=.*\})", " ".join(self._layers[index][1].split()))
+        blobs = [blob for layer in self._weights.layer if layer.name == self.label(index) for blob in layer.blobs]
+        return "; ".join([*parameters, *map(_blob_text, blobs)])
+
+
+def _blob_text(blob: Any) -> str:
+    values = f" = {', '.join(f'{each:.7g}' for each in blob.data)}" if 0 < len(blob.data) <= 8 else ""
+    return f"blob [{','.join(map(str, blob.shape.dim))}]{values}"
 
 
 def _layer_texts(prototxt: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ from archdiff.harness.models.reading import damaged, read_file
 from archdiff.reports.results import SketchNode
 
 SOURCES = ("Const", "Placeholder")
+TYPED_FIELDS = ("float_val", "double_val", "int_val", "int64_val", "bool_val", "uint32_val", "uint64_val")
 RANDOM = re.compile(r"Random(Uniform|StandardNormal|Shuffle|Gamma|Poisson)|TruncatedNormal|Multinomial")
 
 
@@ -150,4 +151,9 @@ class GraphDefNet(Net):
 
 def _tensor_text(tensor: Any) -> str:
     shape = ",".join(str(dim.size) for dim in tensor.tensor_shape.dim)
-    return f"{NUMPY_TYPES.get(tensor.dtype, 'tensor')}[{shape}], {'raw' if tensor.tensor_content else 'typed'}"
+    dtype, encoding = NUMPY_TYPES.get(tensor.dtype), "raw" if tensor.tensor_content else "typed"
+    values = [each for field, value in tensor.ListFields() if field.name in TYPED_FIELDS for each in value[:9]]
+    if dtype and tensor.tensor_content and not len(tensor.tensor_content) % dtype.itemsize:
+        values = list(np.frombuffer(tensor.tensor_content, dtype)[:9])
+    shown = f" = {', '.join(f'{each:.7g}' if isinstance(each, float) else str(each) for each in values)}"
+    return f"{dtype or 'tensor'}[{shape}]{shown if 0 < len(values) <= 8 else ''}, {encoding}"

@@ -115,6 +115,11 @@ class KerasNet(Net):
     def label(self, index: int) -> str:
         return _name(self._layers[index])
 
+    def detail(self, index: int) -> str:
+        settings = self._layers[index]["config"].items()
+        plain = ((key, value) for key, value in settings if not (value is None or isinstance(value, dict)))
+        return ", ".join(f"{key}={value}" for key, value in plain if key not in ("name", "trainable", "dtype"))
+
 
 def _name(layer: Any) -> str:
     return str(layer.get("name") or layer["config"]["name"])

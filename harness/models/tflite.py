@@ -183,10 +183,17 @@ class TFLiteNet(Net):
     def constants(self) -> list[SketchNode]:
         pairs = zip(self._names, self.graph.tensors, strict=True)
         return [
-            SketchNode("constant", (), (name,), f"{_type_name(tensor)}[{','.join(map(str, _listed(tensor.shape)))}]")
+            SketchNode("constant", (), (name,), self._constant_text(tensor))
             for index, (name, tensor) in enumerate(pairs)
             if self.is_constant(index)
         ]
+
+    def _constant_text(self, tensor: Any) -> str:
+        name, shape, data = _type_name(tensor), _listed(tensor.shape), self.model.buffers[tensor.buffer].data
+        text, size = f"{name}[{','.join(map(str, shape))}]", int(np.prod(shape))
+        if name not in np.sctypeDict or not 0 < size <= 8 or len(data) != size * np.dtype(name).itemsize:
+            return text
+        return f"{text} = {', '.join(map(str, np.frombuffer(bytes(data), name)))}"
 
 
 @cache
