@@ -12,6 +12,7 @@ from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import (
     EFFORT,
@@ -220,7 +221,8 @@ class Triage:
             lead = improved(lead.small.subject)
         if not self.known.entry_for(signed) and (tries := self._hypothesis_tries(lead.trial)):
             lead = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
-        small, trial = lead.small, lead.trial
+        shown, trial = in_own_ops(self.reruns, lead.small.subject, lead.trial, signed.cause)
+        small = replace(lead.small, subject=shown)
         finding = explain.described(self.reruns, signed, small.subject, trial, lead.diagnosis.evidence)
         if not confirm.always_fails(self.reruns, trial):
             self.reruns.forget()
