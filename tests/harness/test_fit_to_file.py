@@ -29,11 +29,13 @@ from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import Found, read_given
 from archdiff.harness.models.formats import FORMATS
-from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.check import examine
 from archdiff.harness.running.replay import run_case
+from archdiff.harness.triage.pipeline import Sighting
 from archdiff.reports.folder import write_case
 from archdiff.reports.issue import issue_text
+from archdiff.reports.results import Finding
 
 ONNX = FORMATS["onnx"]
 
@@ -107,6 +109,14 @@ def test_names_stay_text(tmp_path, monkeypatch):
     assert written_by(building("onnx", files, has_tensorflow=False), tmp_path, monkeypatch) == files
 
 
+@pytest.mark.parametrize("element", [onnx.TensorProto.FLOAT8E5M2, onnx.TensorProto.BFLOAT16, 0, None])
+def test_narrow_tensors_and_damaged_files_keep_their_bytes(element, tmp_path, monkeypatch):
+    tensor = onnx.TensorProto(data_type=element, dims=[2], raw_data=b"\x01\x3c")
+    data = b"\xff" if element is None else onnx.ModelProto(graph={"initializer": [tensor]}).SerializeToString()
+    files = {"model.onnx": data}
+    assert written_by(building("onnx", files, has_tensorflow=False), tmp_path, monkeypatch) == files
+
+
 def scaled():
     x = np.linspace(-2, 2, 24, dtype=np.float32).reshape(1, 2, 3, 4)
     weights = Constant("w", np.array([0.5, -1, 2, 3], np.float32).reshape(2, 2, 1, 1))
@@ -134,8 +144,8 @@ def test_the_script_tells_right_from_wrong(run, pair, tmp_path):
     artifact = subject.artifact(route.format)
     first, *others = artifact.expected
     trial = run.executor.run(route, replace(artifact, readings=((replace(first, value=first.value + 7), *others),)))
-    sighting = run.triage.examine(Subject("moved", trial.artifact), trial)[1]
-    reviewed, script = run.review.of(sighting)
+    finding = Finding("moved", trial.verdict, "runtime", [], shared=True, **route.place)
+    reviewed, script = run.review.of(Sighting(finding, subject, trial))
     assert (reviewed.finding.repro, reviewed.finding.repro_misleads) == ("It fails on native.", False)
     ended = outcome_of(script_in(issue_text(reviewed.finding, {}, script)), tmp_path)
     assert re.search(r"AssertionError.*absolute difference[ a-z]*: (7\.|6\.9999)", ended.stderr, re.S), ended.stderr

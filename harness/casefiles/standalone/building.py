@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 import onnx
 from google.protobuf import text_format
+from google.protobuf.message import DecodeError
 
 from archdiff.generators.formats.tf_messages import NUMPY_TYPES, GraphDef
 from archdiff.harness.casefiles.standalone import literals
@@ -26,12 +28,13 @@ def building(format: str, files: Mapping[str, bytes], has_tensorflow: bool) -> s
     lines = [f"os.makedirs({folder!a}, exist_ok=True)" for folder in folders]
     for index, (name, data) in enumerate(files.items()):
         source = ""
-        if index == 0 and format.startswith("onnx"):
-            source = _onnx(name, data)
-        elif index == 0 and format == "graphdef" and has_tensorflow:
-            source = _graphdef(name, data)
-        elif name.endswith(".prototxt") and data.isascii():
-            source = f"Path({name!a}).write_text({literals.text(data.decode())})"
+        with contextlib.suppress(DecodeError, KeyError, ValueError):  # a faulty writer's file has only its bytes
+            if index == 0 and format.startswith("onnx"):
+                source = _onnx(name, data)
+            elif index == 0 and format == "graphdef" and has_tensorflow:
+                source = _graphdef(name, data)
+            elif name.endswith(".prototxt") and data.isascii():
+                source = f"Path({name!a}).write_text({literals.text(data.decode())})"
         lines.append(source or f"Path({name!a}).write_bytes({literals.blob(data)})")
     return "\n".join(lines)
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from archdiff.harness.guest.values import is_narrow
+
 WIDTH = 116
 
 
@@ -28,7 +30,7 @@ def number(value: Any) -> str:
 
 def array(data: np.ndarray, dtype: str = "") -> str:
     """`dtype` is the source of another spelling of the array's own, such as one with a byte order."""
-    if data.dtype.kind not in "fiubO" or data.dtype.name not in np.sctypeDict or data.size > 4096:
+    if data.dtype.kind not in "fiubO" or is_narrow(data.dtype) or data.size > 4096:
         raise TooLarge
     dtype = dtype or ("object" if data.dtype.hasobject else "bool" if data.dtype == bool else f"np.{data.dtype.name}")
     values = [number(each) for each in data.flat]

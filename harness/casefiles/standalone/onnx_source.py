@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from onnx import helper
 
 from archdiff.harness.casefiles.standalone.literals import array, enclosed, listed, number
+from archdiff.harness.guest.values import is_narrow
 
 PLAIN_ATTRIBUTES = ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS", "TENSOR", "SPARSE_TENSOR", "GRAPH")
 
@@ -65,7 +66,7 @@ def _tensor_field(tensor: onnx.TensorProto, name: str) -> str:
     if name == "data_location":
         return f"onnx.TensorProto.{onnx.TensorProto.DataLocation.Name(tensor.data_location)}"
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    if dtype.kind in "fiub" and dtype.name in np.sctypeDict and not len(tensor.raw_data) % dtype.itemsize:
+    if dtype.kind in "fiub" and not is_narrow(dtype) and not len(tensor.raw_data) % dtype.itemsize:
         stored = dtype.newbyteorder("<")  # as the format has it, whichever machine runs the script
         data = np.frombuffer(tensor.raw_data, stored)
         if dtype.kind != "f" or not np.isnan(data).any():  # a NaN has bits that its name does not give
