@@ -64,6 +64,10 @@ class Artifact:
     """More than one if the model is large enough for a runtime to share its work among that many."""
     inner: tuple[Bounded, ...] = ()
     """The tensors that are computed with on the way, where a reference knows them."""
+    origin: tuple[Any, str] | None = None
+    """The model that it was written from and the writer's name, to work out bounds for another precision."""
+    precision: str = "float32"
+    """What the readings' bounds allow float32 to be computed in."""
 
     @property
     def expected(self) -> Reading:

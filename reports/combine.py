@@ -74,6 +74,7 @@ def joined_cells(cells: Iterable[Cell]) -> list[Cell]:
             same[0],
             verdicts=_summed(cell.verdicts for cell in same),
             findings=_summed(cell.findings for cell in same),
+            nodes=_summed(cell.nodes for cell in same),
             seconds=sum(cell.seconds for cell in same),
         )
         for same in groups.values()

@@ -11,7 +11,16 @@ SCHEMA = 1
 
 Verdict = Literal["pass", "mismatch", "crash", "timeout", "error", "unsupported", "inconclusive"]
 Cause = Literal[
-    "byte-order", "architecture", "cpu-model", "threads", "rerun", "optimizer", "converter", "runtime", "unknown"
+    "byte-order",
+    "architecture",
+    "cpu-model",
+    "threads",
+    "rerun",
+    "device",
+    "optimizer",
+    "converter",
+    "runtime",
+    "unknown",
 ]
 Stability = Literal["stable", "intermittent", "depends-on-earlier-models"]
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
@@ -26,6 +35,8 @@ class Tuning:
 
     optimized: bool = True
     threads: int = 1
+    device: str = "cpu"
+    """With its options, as in "cuda:device_id=1"."""
 
     @property
     def tuning(self) -> dict[str, Any]:
@@ -81,6 +92,8 @@ class Cell(Place):
     findings: dict[str, int] = field(default_factory=dict)
     """How many of the failures each finding explains, by id."""
     seconds: Seconds = 0.0
+    nodes: dict[str, int] = field(default_factory=dict)
+    """On a device, how many nodes ran in each precision there, and under "cpu" how many fell back."""
 
     @property
     def key(self) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from archdiff.reports.devices import idle_devices
 from archdiff.reports.matrix import cells_of, compared
 from archdiff.reports.results import Report
 from archdiff.reports.wording import answer_word, answers_in_order, counted, one_line
@@ -31,6 +32,8 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3, f"The run is incomplete{so_far}"
     if missing:
         return 3, f"The run lacks results for {one_line(', '.join(missing), 300)}{so_far}"
+    if not report.answers and (idle := idle_devices(report)):
+        return 3, f"No model was compared on the device {one_line(', '.join(idle), 300)}{so_far}"
     if lacking := report.summary.lacking:
         return 3, f"The merge is incomplete: {one_line('; '.join(lacking), 600)}{so_far}"
     if any(answer.blocks for answer in report.answers):

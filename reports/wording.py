@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from archdiff.reports.devices import device_sentences
 from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, Signature, SketchNode
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
@@ -13,6 +14,7 @@ CAUSES = {
     "byte-order": "data is read or written in the wrong byte order",
     "architecture": "the same version is right on the control",
     "cpu-model": "the result depends on the CPU's features",
+    "device": "it is right on the CPU, or fails there in another way",
     "threads": "it is right on one thread",
     "rerun": "it is right on a fresh load",
     "optimizer": "it is right with optimizations off",
@@ -126,7 +128,7 @@ def totals(report: Report) -> str:
     parts = [counted(summary.models, "model"), counted(summary.executions, "execution"), f"{summary.seconds:,.1f} s"]
     if summary.seeds:
         parts.append(one_line(f"seed{'s' if len(summary.seeds) > 1 else ''} {', '.join(map(str, summary.seeds))}"))
-    return ", ".join(parts)
+    return ". ".join([", ".join(parts), *map(one_line, device_sentences(report))])
 
 
 def reach_lines(report: Report) -> list[str]:
@@ -164,7 +166,8 @@ def answer_word(answer: Answer) -> str:
 
 def answer_place(answer: Answer) -> str:
     runtime = f" with {answer.runtime} {answer.version or answer.pin}".rstrip() if answer.runtime else ""
-    return one_line(f"{answer.case} on {answer.arch}{runtime}", 400)
+    device = f" on the device {answer.device}" if answer.device != "cpu" else ""
+    return one_line(f"{answer.case} on {answer.arch}{runtime}{device}", 400)
 
 
 def answer_text(answer: Answer) -> str:

@@ -83,7 +83,7 @@ class GraphSubject(Subject):
         self.name, self.model, self.graph, self.draw = name, model, model.graph, draw
         self.generated = generated or draw is not None
         self._artifacts: dict[str, Artifact | str] = {
-            source: _with_inner(artifact, model) for source, artifact in (written or {}).items()
+            source: _with_inner(artifact, model, source) for source, artifact in (written or {}).items()
         }
 
     def artifact(self, format: Format) -> Artifact:
@@ -147,16 +147,17 @@ def checked(name: str, graph: Graph) -> GraphSubject | None:
     return subject
 
 
-def _with_inner(artifact: Artifact, model: Model) -> Artifact:
+def _with_inner(artifact: Artifact, model: Model, source: str) -> Artifact:
     """A Slice's bounds are left out, since a huge one only means "to the end"."""
     nodes = model.graph.nodes
     names = {name for node in nodes for name in (*node.inputs[: 1 if node.op == "Slice" else None], *node.outputs)}
-    return replace(artifact, inner=tuple(value for name, value in model.values.items() if name in names))
+    inner = tuple(value for name, value in model.values.items() if name in names)
+    return replace(artifact, inner=inner, origin=(model, source))
 
 
 def _write(model: Model, source: str) -> Artifact:
     if source != "keras-weights":
-        return _with_inner(formats.write(model, source), model)
+        return _with_inner(formats.write(model, source), model, source)
     artifact = formats.write(model, "keras-config")
     with np.load(io.BytesIO(artifact.files["weights.npz"])) as archive:
         weights = dict(archive)
