@@ -41,6 +41,18 @@ def doctor(arguments: Namespace) -> int:
             table.add_row(*map(Text, line))
         Console(highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
     print("".join(f"\n{number}. {one_line(reason, 400)}" for number, reason in enumerate(reasons, 1)))
+    if not arguments.markdown:
+        print("\nDevices beside the CPU, for --device:")
+        for target in matrix.targets:
+            # Starting every emulator would turn a glance into minutes.
+            asked = arguments.run or arguments.arch or not target.is_emulated
+            found = [
+                f"{runtime.name} ({names})"
+                for runtime in (matrix.runtimes_for(target) if asked else ())
+                if (names := survey.devices(selection, target, runtime, build=arguments.run))
+            ]
+            text = ", ".join(found) or "none" if asked else f"`archdiff doctor --arch {target.name}` lists them"
+            print(f"  {target.name}: {text}")
     if not arguments.run:
         print("\n'on demand' is built on first use. `archdiff doctor --run` builds every cell and runs models in it.")
     return 0

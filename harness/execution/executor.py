@@ -10,12 +10,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from archdiff.generators.artifact import Artifact
+from archdiff.harness.execution import devices
 from archdiff.harness.execution.guests import Guests
 from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.session import Session, Ticket
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.adapter import CPU, Tool
 from archdiff.harness.guest.values import Value, is_narrow
 
 SLOW_FACTOR = 10
@@ -44,6 +45,7 @@ class Pending:
         return trial
 
     def _judged(self, request: Request, outcome: Outcome) -> Trial:
+        outcome = devices.unless_fallen_back(outcome, self.trial.route.device)
         return _worst(replace(self.trial, request=request, outcome=outcome))
 
 
@@ -61,19 +63,28 @@ class Executor:
         self.guests, self.settings = guests, guests.settings
         # A file is converted once for all its targets, and forgotten with its artifact.
         self._conversions: WeakKeyDictionary[Artifact, dict[tuple[Any, ...], Ticket]] = WeakKeyDictionary()
+        self._devices: dict[Session, list[str]] = {}
         self._host_tools: dict[tuple[str, ...], dict[str, Any]] = {}
 
     def start(self, route: Route, source: str) -> str:
         """Starts all the route's guests, and returns the version under test."""
-        self.guests.session(route.target, route.runtime)
+        session = self.guests.session(route.guest, route.runtime)
+        if route.device != CPU:
+            devices.refuse_absent(route.device, route.runtime, session.name, self.devices(route))
         for step in route.steps(source):
             self.guests.session(step.target, step.converter)
         return self.version(route)
 
+    def devices(self, route: Route) -> list[str]:
+        session = self.guests.session(route.guest, route.runtime)
+        if session not in self._devices:
+            self._devices[session] = devices.listed(session)
+        return self._devices[session]
+
     def version(self, route: Route) -> str:
         """The compiler's, if there is one."""
         step = route.preparation()
-        place = (step.target, step.converter) if step else (route.target, route.runtime)
+        place = (step.target, step.converter) if step else (route.guest, route.runtime)
         return self.guests.session(*place).hello["version"]
 
     def run(self, route: Route, artifact: Artifact, trace: bool = False) -> Trial:
@@ -89,7 +100,7 @@ class Executor:
         chained = [replace(artifact, before=sets[:index]) for index, artifact in enumerate(artifacts)]
         room = sum(map(_reply_bytes, artifacts[:-1]))
         whole = self.submit(route, chained[-1], room=room).result()
-        if whole.outcome.declined and len(artifacts) > 1:
+        if whole.outcome.declined and not whole.fell_back and len(artifacts) > 1:
             return [self.run(route, artifact) for artifact in artifacts]
         if whole.outcome.status != "ok":
             return [whole]
@@ -136,7 +147,7 @@ class Executor:
                 return Pending(Trial(route, artifact, ticket.request, outcome, written, step), session, ticket)
             request = replace(request, format=route.format.read_as, files=outcome.files)
             written = written or outcome.files
-        session = self.guests.session(route.target, route.runtime)
+        session = self.guests.session(route.guest, route.runtime)
         request = self.bounded(request, route.runtime, artifact, room)
         ticket = _declined(request, session, route) or session.submit(request)
         trial = Trial(route, artifact, request, Outcome("ok"), written, version=session.hello["version"])
@@ -148,7 +159,8 @@ class Executor:
         key = (step, route.format, route.producer, route.optimized, route.reader if for_reader else None)
         done = self._conversions.setdefault(artifact, {})
         if key not in done:
-            options = {**request.options, "to": route.format.saved_as or route.format.read_as, "arch": route.reader}
+            options = {name: value for name, value in request.options.items() if name != "device"}
+            options |= {"to": route.format.saved_as or route.format.read_as, "arch": route.reader}
             if packages := step.converter.host_packages(route.reader):
                 if packages not in self._host_tools:
                     self._host_tools[packages] = self.guests.images.host_tools(packages)

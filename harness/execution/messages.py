@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 
 from archdiff.harness.guest import wire
+from archdiff.harness.guest.adapter import Placement
 from archdiff.harness.guest.values import TENSOR, Layout, Value, flatten, is_narrow, owners
 
 MAX_TEXT = 20_000
 STATUSES = ("ok", "unsupported", "error", "crash", "timeout", "broken")
+PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 STAGES = ("convert", "load", "run")
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     type: str
-    """run, convert, describe or script."""
+    """run, convert, describe, devices or script."""
     format: str
     files: Mapping[str, bytes]
     inputs: Mapping[str, Value] = field(default_factory=dict)
@@ -88,6 +90,8 @@ class Outcome:
     info: Any = None
     declined: bool = False
     """The refusal is archdiff's own, and not the runtime's."""
+    placement: Placement | None = None
+    """Only for a model that ran to its end with a device."""
 
     @property
     def outputs(self) -> Sequence[np.ndarray]:
@@ -117,7 +121,18 @@ def outcome_in(frame: wire.Frame, number: int, sets: int) -> Outcome:
         seconds if isinstance(seconds, float) and math.isfinite(seconds) else 0.0,
         header.get("info"),
         bool(header.get("declined")),
+        _placement(header.get("placement")),
     )
+
+
+def _placement(said: Any) -> Placement | None:
+    match said:
+        case None:
+            return None
+        case {"on_device": int(there), "nodes": int(nodes), "precision": str(precision)} if 0 <= there <= nodes:
+            if precision in PRECISIONS:
+                return Placement(there, nodes, precision)
+    raise wire.WireError("a reply's placement is malformed")
 
 
 def bounded_text(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from archdiff.harness import runtimes
 from archdiff.harness.config.targets import NATIVE, Target, native
 from archdiff.harness.execution.guests import why_missing
-from archdiff.harness.guest.adapter import Converter, Runtime
+from archdiff.harness.guest.adapter import CPU, Converter, Runtime, split_device
 from archdiff.harness.models.formats import Format
 from archdiff.reports.results import Gap, Tuning
 
@@ -60,6 +60,20 @@ class Route(Tuning):
     @property
     def on_control(self) -> Route:
         return replace(self, target=self.target.control)
+
+    @property
+    def without_device(self) -> Route:
+        """A device's control: the same build on the CPU."""
+        is_optimizer = split_device(self.device)[0] == self.runtime.optimizer_device
+        return replace(self, device=CPU, optimized=self.optimized and not is_optimizer)
+
+    @property
+    def guest(self) -> Target:
+        """The target, in an image that also has what the device needs."""
+        target, extra = self.target, self.runtime.device_packages(split_device(self.device)[0])
+        if not (extra and target.is_stock):
+            return target
+        return replace(target, build=replace(target.build, packages=(*target.build.packages, *extra)))
 
     @property
     def unoptimized(self) -> Route | None:

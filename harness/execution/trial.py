@@ -15,6 +15,7 @@ from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.symptoms import outline
 from archdiff.harness.guest.adapter import Miss, Tool
+from archdiff.harness.models.precision import computed_in
 from archdiff.reports.results import FAILURES, Verdict
 
 
@@ -34,10 +35,19 @@ class Trial:
     version: str = ""
     """The runtime's, if it got the model."""
 
+    def __post_init__(self) -> None:
+        if self.outcome.placement and self.outcome.status == "ok":
+            object.__setattr__(self, "artifact", computed_in(self.artifact, self.outcome.placement.precision))
+
+    @property
+    def fell_back(self) -> bool:
+        """Whether the CPU did all that was meant for a device."""
+        return bool(self.outcome.placement and not self.outcome.placement.on_device)
+
     @property
     def ran_in(self) -> tuple[Target, type[Tool]]:
         step = self.stopped_at
-        return (step.target, step.converter) if step else (self.route.target, self.route.runtime)
+        return (step.target, step.converter) if step else (self.route.guest, self.route.runtime)
 
     @property
     def tool(self) -> type[Tool]:

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
+
+CPU = "cpu"
+
+
+def split_device(device: str) -> tuple[str, dict[str, str]]:
+    """The name and the options in a spelling such as "cuda:device_id=1:use_tf32=0"."""
+    name, *options = re.split(r":(?=[\w.-]+=)", device)
+    return name, dict(option.split("=", 1) for option in options)
 
 
 class Unsupported(Exception):
@@ -43,6 +52,11 @@ class Job:
     def threads(self) -> int:
         return int(self.options.get("threads", 1))
 
+    @property
+    def device(self) -> tuple[str, dict[str, str]]:
+        """Its name and its options."""
+        return split_device(self.options.get("device", CPU))
+
     def path(self) -> Path:
         """Writes all files to the scratch folder, and returns the main one."""
         for name, data in self.files.items():
@@ -59,6 +73,16 @@ class Needs:
     wheels: tuple[str, ...] = ()
     missing: str = ""
     """Why no image can be had for this architecture."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a model's nodes ran, as the runtime counts them."""
+
+    on_device: int
+    nodes: int
+    precision: str = "float32"
+    """What the device computes float32 in: float32, tf32, float16 or bfloat16."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +144,10 @@ class Runtime(Tool):
     """The further settings in `Job.options` that it follows, such as "threads"."""
     fixed_at_first_load: ClassVar[tuple[str, ...]] = ()
     """Those of them that a process cannot change afterwards."""
+    listing_device: ClassVar[str] = CPU
+    """The device whose image shows all of its devices, for `archdiff doctor`."""
+    optimizer_device: ClassVar[str] = ""
+    """The device that `Job.optimize` switches on by itself. Its control on the CPU runs with optimizations off."""
     reusable: ClassVar[bool] = False
     """Whether `run` may be called again on what `load` gave, with other inputs. If not, each run has its own load."""
     takes_any_value: ClassVar[bool] = False
@@ -155,6 +183,24 @@ class Runtime(Tool):
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
         """The lines that set it up so in a user's own program, for `archdiff check` to print as a cure."""
         return ""
+
+    @classmethod
+    def device_named(cls, spelling: str) -> str:
+        """Its own name for a device that some build of it may have, and otherwise ""."""
+        return ""
+
+    @classmethod
+    def device_packages(cls, device: str) -> tuple[str, ...]:
+        """The Debian packages that an image needs for that device, beside those of `needs`."""
+        return ()
+
+    def devices(self) -> Sequence[str]:
+        """Those that it can use here, beside "cpu"."""
+        return ()
+
+    def placement(self, loaded: Any, job: Job) -> Placement:
+        """Asked after the first run of a load on a device. Without a node there, the model is `unsupported`."""
+        return Placement(0, 0)
 
     def load(self, job: Job) -> Any:
         raise NotImplementedError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Job, Runtime
+from archdiff.harness.guest.adapter import Job, Placement, Runtime
 from archdiff.harness.guest.values import Layout, Value, flatten
 
 RACE_RUNS, RACE_SECONDS, RACE_RESULTS = 32, 0.5, 4
@@ -20,7 +20,11 @@ Run = tuple[int, list[Layout] | None, list[np.ndarray]]
 
 
 def runs(
-    runtime: Runtime, job: Job, before: Sequence[Mapping[str, Value]], enter: Callable[[str], object] = str
+    runtime: Runtime,
+    job: Job,
+    before: Sequence[Mapping[str, Value]],
+    enter: Callable[[str], object] = str,
+    placed: Callable[[Placement], object] = str,
 ) -> Iterator[Run]:
     """The sets in `before` come first. A result is left out if the same set has given it already."""
     loaded = None
@@ -30,7 +34,7 @@ def runs(
         for count in range(RACE_RUNS if job.threads > 1 else 1):
             if count > 1 and (time.monotonic() - started > RACE_SECONDS or len(seen) == RACE_RESULTS):
                 break
-            if not ((index or count) and runtime.reusable):
+            if fresh := not ((index or count) and runtime.reusable):
                 enter("load")
                 loaded = runtime.load(each)
             enter("run")
@@ -38,6 +42,8 @@ def runs(
             fed = replace(each, inputs=copy.deepcopy(inputs)) if job.threads > 1 else each
             layouts, views = flatten(runtime.run(loaded, fed))
             tensors = [np.array(view) for view in views]
+            if fresh and "device" in job.options:
+                placed(runtime.placement(loaded, each))
             result = [each.tolist() if each.dtype.hasobject else each.tobytes() for each in tensors if job.threads > 1]
             if result not in seen:
                 seen.append(result)

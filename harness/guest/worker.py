@@ -77,7 +77,7 @@ class Worker:
             "byte_order": sys.byteorder,
             "python": sys.version.split()[0],
             "numpy": np.__version__,
-            "features": ["sets", "script", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
+            "features": ["sets", "script", "devices", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
         }
         self.link.send(wire.encode(hello))
 
@@ -113,7 +113,7 @@ class Worker:
 
     def _answer(self, request: dict[str, Any], job: Job, before: list[dict[str, Any]]) -> bytes:
         started = time.monotonic()
-        reply = {"type": "reply", "id": request["id"], "status": "ok"}
+        reply: dict[str, Any] = {"type": "reply", "id": request["id"], "status": "ok"}
 
         def enter(stage: str) -> None:
             reply["stage"] = stage
@@ -135,8 +135,10 @@ class Worker:
                 run_script(job)
             elif request["type"] == "describe":
                 reply["info"] = self.tool.describe(job)
+            elif request["type"] == "devices":
+                reply["info"] = list(self.tool.devices())
             else:
-                done = list(runs(self.tool, job, before, enter))
+                done = list(runs(self.tool, job, before, enter, lambda where: reply.update(placement=vars(where))))
                 outputs = [("", array) for _, _, arrays in done for array in arrays]
                 reply["runs"] = [[index, layouts, len(arrays)] for index, layouts, arrays in done]
             size = sum(array.nbytes for _, array in outputs) + sum(map(len, (files or {}).values()))

@@ -6,16 +6,16 @@ import contextlib
 import shutil
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
 from archdiff.harness.engines import open_engine
-from archdiff.harness.errors import HarnessError
+from archdiff.harness.errors import ArchdiffError, HarnessError
 from archdiff.harness.execution.guests import recipe_of
-from archdiff.harness.guest.adapter import Runtime
+from archdiff.harness.guest.adapter import CPU, Runtime
 from archdiff.harness.images import cache
 from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
@@ -58,6 +58,21 @@ def expected(selection: Selection, target: Target, runtime: type[Runtime]) -> Sq
         return Square("installed" if target.is_native else "your build")
     entry = cache.read(ImageStore(selection.settings, Display()).folder_of(recipe_of(target, runtime)))
     return Square(entry.facts["self_check"]["version"] if entry else "on demand")
+
+
+def devices(selection: Selection, target: Target, runtime: type[Runtime], build: bool) -> str:
+    """Those beside the CPU. Unless `build`, an image that is not there yet is not asked."""
+    routes, _ = Matrix([target], [runtime]).plan()
+    if not routes or "device" not in runtime.axes:
+        return ""
+    route = replace(routes[0], device=runtime.listing_device)
+    with contextlib.closing(Run.open(selection.settings, Display(), selection.known)) as run:
+        if target.is_stock and not (build or cache.read(run.guests.images.folder_of(recipe_of(route.guest, runtime)))):
+            return "on demand"
+        try:
+            return ", ".join(name for name in run.executor.devices(route) if name != CPU)
+        except ArchdiffError as error:
+            return f"unknown: {one_line(str(error), 200)}"
 
 
 def tried(selection: Selection, target: Target, runtime: type[Runtime]) -> Square:

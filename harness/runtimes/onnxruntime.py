@@ -1,17 +1,19 @@
-"""ONNX Runtime on its CPU provider."""
+"""ONNX Runtime on its CPU provider, or on any other with the CPU behind it."""
 
 from __future__ import annotations
 
 import ctypes
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runtime, Tool, Unsupported
+from archdiff.harness.guest.adapter import CPU, Converter, Declined, Job, Needs, Placement, Runtime, Tool, Unsupported
 from archdiff.harness.guest.values import dtype_named, is_narrow
 
 LACKS = re.compile(
@@ -44,6 +46,10 @@ TransposeOptimizer_CPUExecutionProvider EliminateIdentity EliminateSlice Elimina
 ExpandElimination CastElimination CastChainElimination NoopElimination PreShapeNodeElimination ConstantSharing
 CommonSubexpressionElimination ConstantFolding Level1_RuleBasedTransformer Level2_RuleBasedTransformer
 """
+PROVIDERS = """
+acl armnn azure cann coreml cpu cuda dml dnnl migraphx nnapi nvtensorrtrtx openvino qnn rknpu rocm snpe tensorrt vitisai
+vsinpu webgpu xnnpack
+"""
 TYPE_NAMES = {"float": "float32", "double": "float64"}
 NARROW_NAMES = """
 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu uint2 int2
@@ -63,6 +69,20 @@ def _honest_refusals() -> Iterator[None]:
         if LIMITS.search(str(error)):
             raise Unsupported(f"{type(error).__name__}: {error}") from error
         raise
+
+
+def _short(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def _precision(device: str, settings: Mapping[str, str]) -> str:
+    """No provider can be asked, so this follows their documented options and defaults."""
+    on = {name for name, value in settings.items() if value.lower() in ("1", "true")}
+    if on & {"trt_bf16_enable", "migraphx_bf16_enable"}:
+        return "bfloat16"
+    if on & {"trt_fp16_enable", "migraphx_fp16_enable"} or settings.get("precision", "").upper() == "FP16":
+        return "float16"
+    return "tf32" if device == "tensorrt" or (device == "cuda" and settings.get("use_tf32", "1") != "0") else "float32"
 
 
 class OnnxRuntimeLibrary(Tool):
@@ -96,15 +116,22 @@ class OnnxRuntimeLibrary(Tool):
     def open(self, job: Job, options: Any) -> Any:
         source = job.data if len(job.files) == 1 else str(job.path())
         extra = {"disabled_optimizers": set(off)} if (off := job.options.get("disabled_passes")) else {}
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if "device" in job.options:
+            name, settings = job.device
+            full = next(each for each in self.ort.get_available_providers() if _short(each) == name)
+            providers = [(full, settings), *(providers if name != CPU else ())]
+            job.scratch.mkdir(parents=True, exist_ok=True)
+            options.enable_profiling, options.profile_file_prefix = True, str(job.scratch / "profile")
         with _honest_refusals():
-            return self.ort.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=0, **extra)
+            return self.ort.InferenceSession(source, options, providers, enable_fallback=0, **extra)
 
 
 class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
     name = "onnxruntime"
     formats = ("onnx", "onnx-optimized", "ort")
     has_optimizer = reusable = takes_any_value = True
-    axes = ("threads",)
+    axes = ("threads", "device")
     by_default = "everywhere"
     passes = tuple(PASSES.split())
 
@@ -124,6 +151,22 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         session = f'onnxruntime.InferenceSession({next(iter(job.files))!a}, options, ["CPUExecutionProvider"])'
         run = f"outputs = session.run({list(job.outputs)!a}, inputs)"
         return "\n".join(["import onnxruntime", "", *set_up, f"session = {session}", run])
+
+    @classmethod
+    def device_named(cls, spelling: str) -> str:
+        name = {"onednn": "dnnl"}.get(_short(spelling), _short(spelling))
+        return name if name in PROVIDERS.split() or spelling.lower().endswith("executionprovider") else ""
+
+    def devices(self) -> Sequence[str]:
+        return list(map(_short, self.ort.get_available_providers()))
+
+    def placement(self, loaded: Any, job: Job) -> Placement:
+        """From the profile, in which a part that a provider has compiled into one kernel is one node."""
+        with Path(loaded.end_profiling()).open(errors="replace") as file:
+            events = [(event["name"], event.get("args", {})) for event in json.load(file, strict=False)]
+        nodes = {name: facts for name, facts in events if facts.get("provider")}
+        ran = [_short(facts["provider"]) for facts in nodes.values() if not facts["op_name"].startswith("Memcpy")]
+        return Placement(ran.count(job.device[0]), len(ran), _precision(*job.device))
 
     def load(self, job: Job) -> Any:
         return self.open(job, self.options(job))

@@ -1,18 +1,22 @@
-"""OpenCV's DNN module on its own CPU backend."""
+"""OpenCV's DNN module on its own backend: on the CPU, or with OpenCL."""
 
 from __future__ import annotations
 
+import ctypes
 import itertools
+import mmap
 import os
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Declined, Job, Miss, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Miss, Needs, Placement, Runtime, Unsupported
 
 LACKS = re.compile(
     r"\(-213:|\(-210:|Can't create layer|[Uu]nsupported|not (yet )?supported|(is|are)n't supported|not implemented"
@@ -24,6 +28,9 @@ ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
 """What is known of their input's layout says nothing about their output's."""
 MAX_CONVENTIONS = 15
+TARGETS = {"opencl": "DNN_TARGET_OPENCL", "opencl-fp16": "DNN_TARGET_OPENCL_FP16"}
+# Without these it takes only Intel's GPUs, and goes back to the CPU for any other device.
+OPENCL_SETTINGS = {"OPENCV_OPENCL_DEVICE": ":GPU|ACCELERATOR|CPU:", "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1"}
 
 
 @contextmanager
@@ -55,6 +62,41 @@ def _parser_complaints() -> Iterator[None]:
         os.close(notes)
 
 
+class KernelCounter:
+    """Counts OpenCL's launches, since a layer that is set to the device may still run its code for the CPU.
+
+    It takes the place of clEnqueueNDRangeKernel in each driver's table of functions, whose order cl_icd.h fixes.
+    """
+
+    LAUNCH_ENTRY, KERNEL_NAME = 59, 0x1190
+    ONLY_MOVE_DATA = (b"convert", b"set", b"copyToMask")
+    Launch = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, *[ctypes.c_void_p] * 6)
+
+    def __init__(self) -> None:
+        self.count, self._callbacks, self._opencl = 0, list[Any](), ctypes.CDLL("libOpenCL.so.1")
+        platforms, found = (ctypes.POINTER(ctypes.c_void_p) * 16)(), ctypes.c_uint()
+        self._opencl.clGetPlatformIDs(len(platforms), platforms, ctypes.byref(found))
+        for table in {platform[0] for platform in platforms[: found.value]}:
+            self._wrap(table + self.LAUNCH_ENTRY * ctypes.sizeof(ctypes.c_void_p))
+
+    def _wrap(self, address: int) -> None:
+        entry = ctypes.c_void_p.from_address(address)
+        launch = self.Launch(entry.value or 0)
+
+        def counted(queue: int, kernel: int, *rest: Any) -> int:
+            name, size = ctypes.create_string_buffer(512), ctypes.c_size_t(512)
+            self._opencl.clGetKernelInfo(ctypes.c_void_p(kernel), self.KERNEL_NAME, size, name, None)
+            status = launch(queue, kernel, *rest)
+            self.count += status == 0 and not name.value.startswith(self.ONLY_MOVE_DATA)
+            return int(status)
+
+        self._callbacks.append(self.Launch(counted))
+        page = ctypes.c_void_p(address - address % mmap.PAGESIZE)
+        if ctypes.CDLL(None).mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_WRITE):
+            raise Declined("archdiff cannot count the kernels of this OpenCL driver")
+        entry.value = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
+
+
 class Blob(np.ndarray):
     """cv2.Mat, which Debian leaves out. The bindings would read the last of a plain array's three axes as channels."""
 
@@ -68,7 +110,8 @@ class OpenCV(Runtime):
     extra = "opencv"
     fork_safe = True
     has_optimizer = reusable = True
-    axes = ("threads",)
+    axes = ("threads", "device")
+    listing_device = "opencl"
     by_default = "images"
 
     @classmethod
@@ -127,9 +170,34 @@ class OpenCV(Runtime):
                 lines.append(f"    outputs[{index}] = outputs[{index}].transpose(0, 2, 3, 1)")
         return "\n".join(lines)
 
+    @classmethod
+    def device_named(cls, spelling: str) -> str:
+        name = spelling.lower().replace("_", "-").removeprefix("dnn-target-")
+        return name if name in TARGETS else ""
+
+    @classmethod
+    def device_packages(cls, device: str) -> tuple[str, ...]:
+        return ("pocl-opencl-icd", "ocl-icd-libopencl1") if device in TARGETS else ()
+
+    def devices(self) -> Sequence[str]:
+        _find_pocl()
+        return list(TARGETS) if self.cv2.ocl.haveOpenCL() and self.cv2.ocl.useOpenCL() else ()
+
+    def placement(self, loaded: Any, job: Job) -> Placement:
+        """At most one layer for each kernel that was launched."""
+        dnn = self.cv2.dnn
+        layers = [loaded.getLayer(name) for name in loaded.getLayerNames()]
+        # The ONNX importer adds an Identity for each output.
+        targets = [layer.preferableTarget for layer in layers if layer.type not in ("Identity", "Const")]
+        there = sum(target != dnn.DNN_TARGET_CPU for target in targets)
+        precision = "float16" if dnn.DNN_TARGET_OPENCL_FP16 in targets else "float32"
+        return Placement(min(there, self._kernels.count if self._kernels else 0), len(targets), precision)
+
     def start(self) -> str:
+        os.environ.update(OPENCL_SETTINGS | dict(os.environ))
         import cv2
 
+        self._kernels: KernelCounter | None = None
         self.cv2, self._is_version_4 = cv2, cv2.__version__.startswith("4.")
         cv2.setNumThreads(0)
         cv2._registerMatType(Blob)
@@ -148,11 +216,23 @@ class OpenCV(Runtime):
             raise Unsupported(f"this OpenCV has no {reader[job.format]}")
         with _honest_refusals(), _parser_complaints() if job.format == "caffe" else nullcontext():
             net = getattr(dnn, reader[job.format])(*sources)
+        if "device" in job.options:
+            self._use_opencl(net, job)
         net.enableFusion(job.optimize)
         # Winograd convolution is documented to trade accuracy for speed.
         if hasattr(net, "enableWinograd"):
             net.enableWinograd(False)
         return net
+
+    def _use_opencl(self, net: Any, job: Job) -> None:
+        name, options = job.device
+        if options:
+            raise Declined("OpenCV's devices take no options; choose one with the variable OPENCV_OPENCL_DEVICE")
+        if self.devices():
+            self._kernels = self._kernels or KernelCounter()
+            self._kernels.count = 0
+        net.setPreferableBackend(self.cv2.dnn.DNN_BACKEND_OPENCV)
+        net.setPreferableTarget(getattr(self.cv2.dnn, TARGETS[name]))
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         def images_last(name: str) -> bool:
@@ -175,6 +255,18 @@ class OpenCV(Runtime):
         ranks = job.output_ranks or [None] * len(outputs)
         outputs = list(map(_normalized, outputs, ranks, map(images_last, job.outputs or names)))
         return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
+
+
+def _find_pocl() -> None:
+    """An image that runs without a container does not lie at the root, where OpenCL looks for drivers."""
+    root, in_image, _ = np.__file__.partition("/usr/lib/")
+    if in_image and (vendors := Path(f"{root}/etc/OpenCL/vendors")).is_dir():
+        os.environ.setdefault("OCL_ICD_VENDORS", str(vendors))
+    if "POCL_CACHE_DIR" not in os.environ and not os.access(os.environ.get("HOME", ""), os.W_OK):
+        cache = Path(tempfile.gettempdir(), f"archdiff-pocl-{os.getuid()}")
+        cache.mkdir(0o700, exist_ok=True)
+        is_ours = cache.lstat().st_uid == os.getuid()  # PoCL loads code from it
+        os.environ["POCL_CACHE_DIR"] = str(cache) if is_ours else tempfile.mkdtemp()
 
 
 def _last_writer(prototxt: bytes, blob: str) -> str:

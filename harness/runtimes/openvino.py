@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plugin, and Model Optimizer, whose last release is OpenVINO's only way to read Caffe."""
+"""OpenVINO's plugins, and Model Optimizer, whose last release is OpenVINO's only way to read Caffe."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Job, Miss, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import CPU, Converter, Job, Miss, Needs, Placement, Runtime, Unsupported
 
 LACKS = re.compile(
     r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
@@ -61,7 +61,7 @@ class OpenVINO(Runtime):
     modules = ("openvino",)
     extra = "openvino"
     reusable = True
-    axes = ("threads",)
+    axes = ("threads", "device")
     first_choice = False  # the formats that it reads are all other runtimes' own
 
     @classmethod
@@ -107,19 +107,36 @@ class OpenVINO(Runtime):
     def start(self) -> str:
         self.openvino = _import_openvino()
         self.core = self.openvino.Core()
-        self.capabilities = self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         return str(self.openvino.__version__).partition("-")[0]
 
     def load(self, job: Job) -> Any:
-        model = self._read(job)
+        model, (device, options) = self._read(job), job.device
+        capabilities = self.core.get_property(device.upper(), "OPTIMIZATION_CAPABILITIES")
         # The plugin would quietly compute it in the float32 that we ask for.
-        if "FP64" not in self.capabilities and self._computes_float64(model):
-            raise Unsupported("float64 is not among the CPU plugin's capabilities")
+        if "FP64" not in capabilities and self._computes_float64(model):
+            raise Unsupported(f"float64 is not among the {device.upper()} plugin's capabilities")
         for name in job.outputs if job.format == "graphdef" else ():
             if _position(model.outputs, name) is None:  # a GraphDef lists no outputs, so it took only the last nodes
                 _expose(model, name)
+        usual = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads} if device == CPU else {}
         with _honest_refusals():
-            return self.core.compile_model(model, "CPU", {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads})
+            return self.core.compile_model(model, device.upper(), usual | options)
+
+    @classmethod
+    def device_named(cls, spelling: str) -> str:
+        return spelling.lower() if re.fullmatch(r"[cgn]pu(\.\d+)?", spelling.lower()) else ""
+
+    def devices(self) -> Sequence[str]:
+        """GPU also names the first of GPU.0 and GPU.1."""
+        return [name for each in self.core.available_devices for name in (each.lower().partition(".")[0], each.lower())]
+
+    def placement(self, loaded: Any, job: Job) -> Placement:
+        """A plugin takes a whole model or none of it."""
+        used = loaded.get_property("EXECUTION_DEVICES")
+        there = job.device[0].upper().partition(".")[0] in str(used)
+        hint = loaded.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        nodes = len(loaded.get_runtime_model().get_ops())
+        return Placement(nodes * there, nodes, {"f16": "float16", "bf16": "bfloat16"}.get(hint, "float32"))
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         request = loaded.create_infer_request()

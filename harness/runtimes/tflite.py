@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Declined, Job, Needs, Runtime, Unsupported
+from archdiff.harness.guest.adapter import Declined, Job, Needs, Placement, Runtime, Unsupported
 
 DEBIAN_VERSION = "2.14.1"
 """Debian puts it into the names of the package and of the library."""
@@ -199,7 +199,8 @@ class TFLite(Runtime):
     extra = "tflite"
     fork_safe = True
     has_optimizer = reusable = True
-    axes = ("threads",)
+    axes = ("threads", "device")
+    optimizer_device = "xnnpack"
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
@@ -217,11 +218,45 @@ class TFLite(Runtime):
     def _interpreter(self, job: Job) -> Any:
         if self._library:
             return _CInterpreter(self._library, job.path(), job.threads)
-        resolvers = self._litert.OpResolverType
-        resolver = resolvers.AUTO if job.optimize else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        resolvers, (device, options) = self._litert.OpResolverType, job.device
+        xnnpack = device == "xnnpack" or (job.optimize and device != "delegate")
         return self._litert.Interpreter(
-            model_content=job.data, num_threads=job.threads, experimental_op_resolver_type=resolver
+            model_content=job.data,
+            num_threads=job.threads,
+            experimental_op_resolver_type=resolvers.AUTO if xnnpack else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_delegates=[self._delegate(options)] if device == "delegate" else None,
         )
+
+    def _delegate(self, options: dict[str, str]) -> Any:
+        if "path" not in options:
+            raise Declined("a delegate needs its library, as in --device delegate:path=/opt/libdelegate.so")
+        options.pop("precision", None)
+        try:
+            return self._litert.load_delegate(options.pop("path"), options)
+        except (OSError, ValueError, AttributeError) as error:
+            raise Declined(f"the delegate cannot be loaded: {error}") from error
+
+    @classmethod
+    def device_named(cls, spelling: str) -> str:
+        return spelling.lower() if spelling.lower() in ("xnnpack", "delegate") else ""
+
+    def devices(self) -> Sequence[str]:
+        return () if self._library else ("xnnpack", "delegate")
+
+    def placement(self, loaded: Any, job: Job) -> Placement:
+        """A delegate's node stands for those between its inputs and its outputs, which stay in the list."""
+        nodes = loaded._get_ops_details()
+        makers = {int(tensor): node for node in nodes if node["op_name"] != "DELEGATE" for tensor in node["outputs"]}
+        taken = set()
+        for delegate in (node for node in nodes if node["op_name"] == "DELEGATE"):
+            pending = list(delegate["outputs"])
+            while pending:
+                tensor = int(pending.pop())
+                if tensor in makers and tensor not in delegate["inputs"] and makers[tensor]["index"] not in taken:
+                    taken.add(makers[tensor]["index"])
+                    pending += list(makers[tensor]["inputs"])
+        total = len({node["index"] for node in makers.values()})
+        return Placement(len(taken), total, "float16" if job.device[1].get("precision") == "float16" else "float32")
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
