@@ -51,7 +51,7 @@ if __name__ == "__main__":
 """
 HOST_ONLY = (
     *("needs", "prepared_by", "host_packages", "code_for", "usage"),
-    *("other_convention", "other_conventions", "declared_limit"),
+    *("other_convention", "other_conventions", "declared_limit", "device_named", "device_packages"),
 )
 OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
 

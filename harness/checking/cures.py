@@ -78,10 +78,12 @@ def _settings(patient: Patient, route: Route, finding: Finding | None) -> Iterat
     if route.unoptimized:
         changes.append(("Switch optimizations off", {"optimized": False}))
         changes.append(("Run it on one thread with optimizations off", {"optimized": False, "threads": 1}))
+    if finding.cause == "device":
+        changes.append(("Run it on the CPU", {"device": "cpu", "optimized": route.without_device.optimized}))
     for advice, change in changes:
         if patient.recovers([replace(each, **change) for each in patient.routes]):
             code = route.runtime.code_for(route.format.read_as, change.get("optimized", route.optimized), change)
-            yield f"{advice}; that way it was right.", code
+            yield f"{advice}; that way it was right.", "" if "device" in change else code
 
 
 def _write(folder: Path, case: str, files: Files) -> Path:

@@ -219,7 +219,7 @@ class Examination:
             ]:
                 reason = f"It agrees with the control, but {others[0]} gives other outputs."
                 return answers.undecided(answer, reason, "Give it expected outputs in a case folder.")
-            if (first.witness.target, first.witness.runtime) == (route.target, route.runtime):
+            if (first.witness.target, first.witness.runtime, "cpu") == (route.target, route.runtime, route.device):
                 return answers.undecided(answer, f"{route.target.name} is its own baseline.", answers.EXPECTED_OUTPUTS)
         if not sets[0].stored and route.on_control != route:
             self._note_control(route.on_control, artifacts[0])

@@ -78,6 +78,7 @@ HOW: dict[str, dict[str, Any]] = {
     ),
     "producer-arch": _list("LIST", "write the files in this guest, with its own libraries"),
     "optimizations": {"type": str.lower, "choices": ("on", "off", "both"), "help": "default: on"},
+    "device": _list("LIST", "cpu, dnnl, cuda, opencl, xnnpack and others, with options as in cuda:device_id=1"),
     "threads": {"type": counts, "action": "extend", "metavar": "LIST", "help": "default: 1, and in check 1,4"},
 }
 REPORTING: dict[str, dict[str, Any]] = {

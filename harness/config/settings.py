@@ -81,6 +81,8 @@ class Settings:
     allow_expired: bool = True
     cache: Path = field(default_factory=lambda: platformdirs.user_cache_path("archdiff"))
     engine: str = "auto"
+    device: str = ""
+    """A comma list, for when --device is not given."""
     timeout: Positive = 30.0
     memory_mb: Annotated[int, Meta(gt=0)] = 4096
     shrink_seconds: Positive = 20.0

@@ -30,7 +30,7 @@ GLUE = ("Cast", "Reshape", "Transpose")
 
 
 def focus_for(executor: Executor, route: Route) -> Focus:
-    route = _fastest(executor, replace(route, producer=None, optimized=not route.runtime.has_optimizer))
+    route = _fastest(executor, replace(route, producer=None, device="cpu", optimized=not route.runtime.has_optimizer))
     version = executor.start(route, route.format.written)
     adapter = Path(inspect.getfile(route.runtime)).read_bytes()
     recipe = (

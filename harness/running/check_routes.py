@@ -1,16 +1,17 @@
-"""The routes for a given model or a stored case. Each list holds those of one release, and gets one answer."""
+"""The routes for a given model or a stored case. Each list holds those of one release and device: one answer."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from archdiff.harness import runtimes
 from archdiff.harness.casefiles.stored import StoredCase, read_case
 from archdiff.harness.checking.witnesses import readers_of
 from archdiff.harness.config.targets import Target
 from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.devices import spelled_for
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import Runtime
@@ -34,24 +35,35 @@ def given_routes(matrix: Matrix, target: Target, format: str) -> list[list[Route
 
     everyone = dict.fromkeys([*readers_of(format), *runtimes.all_runtimes()])
     places = ((each, place) for each in matrix.runtimes or everyone for place in matrix.releases_of(each, target))
-    groups = list(filter(None, itertools.starmap(routes_of, places)))
+    groups = _for_each_device(itertools.starmap(routes_of, places))
     if matrix.runtimes or matrix.all_runtimes:
         return groups
-    return sorted(groups, key=lambda routes: bool(why_missing(target, routes[0].runtime)))[:1]
+    first: dict[str, list[Route]] = {}
+    for routes in sorted(groups, key=lambda routes: bool(why_missing(target, routes[0].runtime))):
+        first.setdefault(routes[0].device, routes)
+    return list(first.values())
+
+
+def _for_each_device(groups: Iterable[list[Route]]) -> list[list[Route]]:
+    return [
+        [route for route in group if route.device == device]
+        for group in groups
+        for device in dict.fromkeys(route.device for route in group)
+    ]
 
 
 def stored_routes(selection: Selection, target: Target, case: StoredCase) -> list[list[Route]]:
     """Unless runtimes were named, a case goes to its own."""
     chosen = selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]
     stored = (route for runtime in chosen for route in replay.on_releases(case, target, runtime, selection))
-    return list(filter(None, (list(replay.routes_for(case, each, selection.matrix)) for each in stored)))
+    return _for_each_device(list(replay.routes_for(case, each, selection.matrix)) for each in stored)
 
 
 def refuse_unused(selection: Selection, models: Sequence[Found]) -> None:
     matrix, groups = selection.matrix, list[list[Route]]()
     is_readable = False
     list(matrix.places())  # your own build refuses a release
-    for found in models if matrix.runtimes or matrix.formats else ():
+    for found in models if matrix.runtimes or matrix.formats or matrix.devices else ():
         with contextlib.suppress(UsageError):  # its answer will say why
             for target in matrix.targets:
                 if found.is_stored_case:
@@ -65,3 +77,6 @@ def refuse_unused(selection: Selection, models: Sequence[Found]) -> None:
         raise UsageError(f"--runtime {runtime.name} can read none of these models: it reads {reads}. Leave it out.")
     for format in (each for each in matrix.formats if is_readable and all(route.format != each for route in routes)):
         raise UsageError(f"None of these models can be run as --format {format.name}. Leave it out.")
+    for device in matrix.devices if is_readable else ():
+        if all(route.device != (spelled_for(route.runtime, device) or device) for route in routes):
+            raise UsageError(f"No runtime that reads these models has the device {device}. Leave it out.")

@@ -19,6 +19,7 @@ from archdiff.harness.config.settings import Settings, load_settings
 from archdiff.harness.config.targets import Target, parse_targets, split_lists
 from archdiff.harness.config.userfiles import choose
 from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.devices import spelled_for
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import Runtime
@@ -44,6 +45,7 @@ class Matrix:
     optimizations: Sequence[bool] = ()
     threads: Sequence[int] = ()
     pins: Pins = field(default_factory=dict)
+    devices: Sequence[str] = ()
 
     def releases_of(self, runtime: type[Runtime], target: Target) -> list[Target]:
         """The target, once for each release of the runtime that was asked for."""
@@ -55,6 +57,15 @@ class Matrix:
                 yield from ((each, runtime) for each in self.releases_of(runtime, target))
 
     def runtimes_for(self, target: Target) -> list[type[Runtime]]:
+        return [each for each in self._candidates(target) if not self.devices or self.devices_for(target, each)]
+
+    def devices_for(self, target: Target, runtime: type[Runtime]) -> list[str]:
+        """A device that no runtime knows stays, as do all for a named runtime that knows none: its guest refuses."""
+        known = {device for device in self.devices for each in self._candidates(target) if spelled_for(each, device)}
+        own = [spelled_for(runtime, device) or ("" if device in known else device) for device in self.devices]
+        return list(dict.fromkeys(filter(None, own))) or list(self.devices if self.runtimes else ())
+
+    def _candidates(self, target: Target) -> list[type[Runtime]]:
         if self.runtimes:
             return list(self.runtimes)
         everything = runtimes.all_runtimes()
@@ -74,8 +85,9 @@ class Matrix:
         producers: Sequence[Target | None] = self.producers
         counts = self.threads if "threads" in route.runtime.axes else ()
         axes = producers or [route.producer], modes or [route.optimized], counts or [route.threads]
-        for producer, optimized, threads in itertools.product(*axes):
-            yield replace(route, producer=producer, optimized=optimized, threads=threads)
+        devices = self.devices_for(route.target, route.runtime) if self.devices else [route.device]
+        for producer, optimized, threads, device in itertools.product(*axes, devices):
+            yield replace(route, producer=producer, optimized=optimized, threads=threads, device=device)
 
     def plan(self) -> tuple[list[Route], list[Gap]]:
         """The routes for generated models. A runtime or a format that was named and has none is a required gap."""
@@ -126,6 +138,7 @@ class Selection:
             "release": [f"{name}=={each}" for name, versions in matrix.pins.items() for each in versions],
             "format": ["all"] if matrix.all_formats else [each.name for each in matrix.formats],
             "producer-arch": [each.name for each in matrix.producers],
+            "device": matrix.devices,
             "family": self.aim.families,
             "op": self.aim.ops,
             "size": ["large"] * self.aim.large,
@@ -172,6 +185,7 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
         MODES.get(given.get("optimizations") or "", ()),
         sorted({*(given.get("threads") or ())}),
         _pins(releases, all_runtimes),
+        split_lists(given.get("device") or [settings.device]),
     )
     baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
     earlier = baseline.findings

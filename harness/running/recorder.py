@@ -38,9 +38,9 @@ class Recorder:
         self._report.findings, self._report.cells = list(self.findings.values()), list(self._cells.values())
         return self._report
 
-    def add_result(self, result: Result, seconds: float, listed: bool) -> None:
+    def add_result(self, result: Result, seconds: float, listed: bool, nodes: dict[str, int] | None = None) -> None:
         explained = {result.finding: 1} if result.finding else {}
-        self._add_cell(Cell(result.family, {result.verdict: 1}, explained, seconds, **result.place))
+        self._add_cell(Cell(result.family, {result.verdict: 1}, explained, seconds, nodes or {}, **result.place))
         self.summary.executions += 1
         if listed:
             self._report.results.append(result)

@@ -100,7 +100,9 @@ class Run:
             version=self.executor.version(route),
             **route.place,
         )
-        self.recorder.add_result(result, trial.outcome.seconds, listed=family == CASES or result.verdict != "pass")
+        where = trial.outcome.placement
+        nodes = {where.precision: where.on_device, "cpu": where.nodes - where.on_device} if where else {}
+        self.recorder.add_result(result, trial.outcome.seconds, family == CASES or result.verdict != "pass", nodes)
 
     def _environments(self, trial: Trial) -> dict[str, dict[str, Any]]:
         """The consumer's, the control's, and those of the converters on the way."""
