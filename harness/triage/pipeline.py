@@ -74,7 +74,7 @@ class Triage:
 
     def examine(self, subject: Subject, trial: Trial, depth: int = 0) -> tuple[Trial, Sighting | None]:
         """The trial that counts, which may be a rerun, and the fault that it shows if any."""
-        if trial.verdict == "unsupported" and not trial.limit:
+        if trial.verdict == "unsupported" and not (trial.limit or trial.fell_back):
             trial = confirm.review_refusal(self.reruns, subject, trial)
         if not trial.failed:
             return trial, None

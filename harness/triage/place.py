@@ -12,6 +12,7 @@ from archdiff.harness.config.targets import Target, native
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import byteswap
@@ -45,6 +46,8 @@ class Placer:
         """A fault that the plain format shows too is the same fault, whatever it was saved as on the way."""
         alone = trial.route.threads > 1 and self._reruns.attempt(replace(trial.route, threads=1), subject)
         trial = alone.judged_like(trial) if alone and alone.fails_like(trial) else trial
+        if trial.route.device != CPU and (on_cpu := self._reruns.attempt(trial.route.without_device, subject)):
+            trial = on_cpu.judged_like(trial) if on_cpu.fails_like(trial) else trial
         route = trial.route
         if not (route.format.plain and route.writing(trial.artifact.format)):
             return trial
@@ -54,7 +57,7 @@ class Placer:
     def diagnose(self, subject: Subject, trial: Trial, thorough: bool = True) -> Diagnosis:
         """Unless `thorough`, it leaves out the reruns that do not steer the shrinking."""
         found = Diagnosis(bench=trial.route)
-        if self._blames_use(subject, trial, found):
+        if self._blames_device(subject, trial, found) or self._blames_use(subject, trial, found):
             return found
         if self._blames_producer(subject, trial, found) or self._blames_target(subject, trial, found):
             return found
@@ -78,6 +81,17 @@ class Placer:
         if other:
             found.evidence.append(f"{how}: {_summary(other)}")
         return bool(other and other.passed)
+
+    def _blames_device(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
+        route, cpu = trial.route, trial.route.without_device
+        if route.device == CPU or not (other := self._reruns.attempt(cpu, subject)) or other.fails_like(trial):
+            return False
+        found.cause, found.contrast = "device", cpu if other.passed else None
+        found.evidence.append(f"The same build on the CPU: {_summary(other)}")
+        if route.on_control != route and (there := self._reruns.attempt(route.on_control, subject)):
+            found.evidence.append(f"The same device on {route.target.control.name}: {_summary(there)}")
+            found.bench = route.on_control if there.fails_like(trial) else route
+        return True
 
     def _blames_use(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         """Whether it takes several threads, or earlier runs on the same load."""

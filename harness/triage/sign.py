@@ -56,4 +56,5 @@ def _id(small: Reduced, trial: Trial, diagnosis: Diagnosis, blamed_pass: str) ->
     converter = trial.tool.name if outcome.stage == "convert" else ""
     identity = [route.runtime.name, route.format.dialect, converter, trial.verdict, *manner]
     identity += [diagnosis.cause, arch, trial.producer if route.producer else ""]
+    identity += [route.device.partition(":")[0]] if diagnosis.cause == "device" else []
     return hashlib.sha256(json.dumps([identity, model]).encode()).hexdigest()[:8]
