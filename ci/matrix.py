@@ -11,7 +11,7 @@ from typing import Any
 
 VERSION = 1
 _KEYS = {"version": int, "seconds": int, "entry": list}
-_ENTRY_KEYS = {"arch": str, "producer": str, "shards": int, "required": list, "only_required": bool}
+_ENTRY_KEYS = {"arch": str, "producer": str, "shards": int, "required": list, "only_required": bool, "device": str}
 
 
 class MatrixError(Exception):
@@ -27,6 +27,7 @@ class Entry:
     shards: int = 1
     only_required: bool = False
     """Otherwise every runtime is tried, and the report says why the others are not there."""
+    device: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Job:
     def group(self) -> str:
         """The shards of an entry need the same images."""
         producer = f"-from-{self.entry.producer}" if self.entry.producer else ""
-        return re.sub(r"[^\w-]", "-", self.entry.arch + producer)
+        return re.sub(r"[^\w-]", "-", self.entry.arch + producer + (self.entry.device and f"-{self.entry.device}"))
 
     @property
     def name(self) -> str:
@@ -51,6 +52,7 @@ class Job:
             "arch": entry.arch,
             "producer-arch": entry.producer,
             "runtime": ",".join(entry.required) if entry.only_required else "all",
+            "device": entry.device,
             "shard": f"{self.shard}/{entry.shards}",
             "time": f"{seconds:g}",
             "seed": str(seed),
