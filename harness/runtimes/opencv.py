@@ -69,6 +69,7 @@ class KernelCounter:
     """
 
     LAUNCH_ENTRY, KERNEL_NAME = 59, 0x1190
+    TAGS_OF_VERSION_2 = (0x4F50454E434C3331, 0x434C3331)
     ONLY_MOVE_DATA = (b"convert", b"set", b"copyToMask")
     Launch = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, *[ctypes.c_void_p] * 6)
 
@@ -76,8 +77,13 @@ class KernelCounter:
         self.count, self._callbacks, self._opencl = 0, list[Any](), ctypes.CDLL("libOpenCL.so.1")
         platforms, found = (ctypes.POINTER(ctypes.c_void_p) * 16)(), ctypes.c_uint()
         self._opencl.clGetPlatformIDs(len(platforms), platforms, ctypes.byref(found))
-        for table in {platform[0] for platform in platforms[: found.value]}:
+        for table in set(map(self._table, platforms[: found.value])):
             self._wrap(table + self.LAUNCH_ENTRY * ctypes.sizeof(ctypes.c_void_p))
+
+    def _table(self, platform: Any) -> int:
+        """With version 2 of cl_khr_icd, the driver's table starts with a tag, and the loader's own is the one used."""
+        first = ctypes.c_void_p.from_address(platform[0]).value
+        return int(platform[1] if first in self.TAGS_OF_VERSION_2 else platform[0])
 
     def _wrap(self, address: int) -> None:
         entry = ctypes.c_void_p.from_address(address)
@@ -180,8 +186,23 @@ class OpenCV(Runtime):
         return ("pocl-opencl-icd", "ocl-icd-libopencl1") if device in TARGETS else ()
 
     def devices(self) -> Sequence[str]:
+        if not self._start_opencl():
+            return ()
+        self.cv2.exp(self.cv2.UMat(np.zeros((64, 64), np.float32))).get()
+        if not (self._kernels and self._kernels.count):
+            raise Declined(
+                "its OpenCL driver launches no kernel. PoCL runs a linker, so an image needs --engine docker"
+            )
+        return list(TARGETS)
+
+    def _start_opencl(self) -> bool:
+        """Not in `start`, since a driver's threads do not survive a fork."""
         _find_pocl()
-        return list(TARGETS) if self.cv2.ocl.haveOpenCL() and self.cv2.ocl.useOpenCL() else ()
+        if not (self.cv2.ocl.haveOpenCL() and self.cv2.ocl.useOpenCL()):
+            return False
+        self._kernels = self._kernels or KernelCounter()
+        self._kernels.count = 0
+        return True
 
     def placement(self, loaded: Any, job: Job) -> Placement:
         """At most one layer for each kernel that was launched."""
@@ -228,9 +249,7 @@ class OpenCV(Runtime):
         name, options = job.device
         if options:
             raise Declined("OpenCV's devices take no options; choose one with the variable OPENCV_OPENCL_DEVICE")
-        if self.devices():
-            self._kernels = self._kernels or KernelCounter()
-            self._kernels.count = 0
+        self._start_opencl()
         net.setPreferableBackend(self.cv2.dnn.DNN_BACKEND_OPENCV)
         net.setPreferableTarget(getattr(self.cv2.dnn, TARGETS[name]))
 
