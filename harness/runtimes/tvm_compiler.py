@@ -43,6 +43,30 @@ _LACKS = re.compile(
 )
 
 
+class _FoldingKernels:
+    """Constant folding compiles a kernel for each node that it folds, and most have been met in earlier models."""
+
+    KEPT = 512
+
+    def __init__(self, tvm: Any) -> None:
+        import tvm_ffi
+
+        self._ffi, self._build = tvm_ffi, tvm.tirx.build
+        self._kernels: dict[tuple[int, str], tuple[Any, Any]] = {}
+        """The least recently used comes first."""
+        tvm.register_global_func("tirx.build", self.build, override=True)
+
+    def build(self, function: Any, target: Any) -> Any:
+        key = self._ffi.structural_hash(function), str(target)
+        earlier, kernel = self._kernels.pop(key, (None, None))
+        if kernel is None or not self._ffi.structural_equal(earlier, function):
+            kernel = self._build(function, target)
+        self._kernels[key] = function, kernel
+        if len(self._kernels) > self.KEPT:
+            del self._kernels[next(iter(self._kernels))]
+        return kernel
+
+
 class TVMCompiler(Converter):
     name = "tvm-compiler"
     modules = ("tvm", "onnx")
@@ -65,6 +89,7 @@ class TVMCompiler(Converter):
         from tvm.relax.frontend.onnx import from_onnx
 
         self.onnx, self.tvm, self.from_onnx = onnx, tvm, from_onnx
+        self.folding_kernels = _FoldingKernels(tvm)
         return str(tvm.__version__)
 
     def convert(self, job: Job) -> Mapping[str, bytes]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from framework_models import job_of, judged
 from text_models import text_artifact, trial, warm_executor
 
 from archdiff.generators.formats import write
@@ -158,3 +159,15 @@ def test_cross_compiled_kernels_run_in_a_guest(executor, arch, name, optimize):
     result = trial(executor, "tvm", MODELS[name], arch, optimize=optimize)
     assert result.verdict == "pass", result.detail
     assert result.session.hello["machine"] == arch
+
+
+def test_a_kernel_for_constant_folding_is_compiled_once_and_serves_other_values(tmp_path):
+    compiler, kernels = TVMCompiler(), []
+    compiler.start()
+    for values in ("{1, 2}", "{3, 4}"):
+        artifact = text_artifact(f"(float[2] x) => (float[2] y) <float[2] c = {values}> {{e = Exp(c) y = Add(x, e)}}")
+        job = replace(job_of(artifact, tmp_path, optimize=True), options={"arch": "native"})
+        assert judged(TVM, replace(artifact, files=compiler.convert(job)), tmp_path).verdict == "pass"
+        kernels.append([id(kernel) for _, kernel in compiler.folding_kernels._kernels.values()])
+    assert len(kernels[0]) == 1
+    assert kernels[0] == kernels[1]
