@@ -14,7 +14,7 @@ from archdiff.harness.guest.adapter import Job, Placement, Runtime
 from archdiff.harness.guest.values import Layout, Value, flatten
 
 RACE_RUNS, RACE_SECONDS, RACE_RESULTS = 32, 0.5, 4
-"""On several threads a set runs at least twice, and then until one of these is reached."""
+"""On several threads a set runs again and again, until one of these is reached."""
 Run = tuple[int, list[Layout] | None, list[np.ndarray]]
 """The number of a set of inputs, and its outputs."""
 
@@ -32,7 +32,7 @@ def runs(
         each = job if index == len(before) else replace(job, inputs=inputs)
         seen, started = list[Any](), time.monotonic()
         for count in range(RACE_RUNS if job.threads > 1 else 1):
-            if count > 1 and (time.monotonic() - started > RACE_SECONDS or len(seen) == RACE_RESULTS):
+            if count and (time.monotonic() - started > RACE_SECONDS or len(seen) == RACE_RESULTS):
                 break
             if fresh := not ((index or count) and runtime.reusable):
                 enter("load")

@@ -172,7 +172,7 @@ class Campaign:
 
     def _count_reached(self, route: Route) -> int:
         """Adds the instructions that are new since the last call to the report, and returns their number."""
-        if not (new := self._run.guests.reached(route.target, route.runtime)):
+        if not (new := self._run.guests.reached(route.guest, route.runtime)):
             return 0
         report, key = self._run.recorder.report, route.target.key_of(route.runtime)
         reach, models = report.reach.setdefault(key, Reach()), report.summary.models

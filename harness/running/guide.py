@@ -83,7 +83,7 @@ class Guide:
         parent = self._kept[int(len(self._kept) * math.sqrt(self._rng.random()))]
         focus = self._rng.choice([focus for focuses in self._drawer.focuses.values() for focus in focuses])
         model = vary(Model.of(storage.loads(parent)), focus, f"{self._seed}/{index}")
-        return model and GraphSubject(f"{VARIED}-{self._seed}-{index}", model, generated=True)
+        return GraphSubject(f"{VARIED}-{self._seed}-{index}", model, generated=True) if model else None
 
     def observe(self, subject: GraphSubject, source: str, instructions: int, seconds: float, is_sound: bool) -> None:
         """A model that failed is not kept, or the run would circle around its fault."""

@@ -99,5 +99,5 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
     if trial.passed and same_route and same_place:
         run.recorder.replayed.add(stored.id)
     if case.earlier:
-        run.guests.session(route.target, route.runtime).retire_worker()
+        run.guests.session(route.guest, route.runtime).retire_worker()
     return trial, sighting

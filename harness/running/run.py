@@ -55,7 +55,7 @@ class Run:
     def prefetch(self, routes: Sequence[Route], controls: bool = True) -> None:
         """Has the routes' guests built and started side by side, the targets first."""
         wanted = [*routes, *(route.on_control for route in routes if controls)]
-        self.guests.prefetch((route.target, route.runtime) for route in wanted)
+        self.guests.prefetch((route.guest, route.runtime) for route in wanted)
 
     def start(self, route: Route, source: str, required: bool) -> bool:
         """Starts the route's guests. One that cannot be had becomes a gap."""

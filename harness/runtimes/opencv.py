@@ -119,6 +119,8 @@ class OpenCV(Runtime):
     axes = ("threads", "device")
     listing_device = "opencl"
     by_default = "images"
+    cv2: Any
+    _kernels: KernelCounter | None = None
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
@@ -218,7 +220,6 @@ class OpenCV(Runtime):
         os.environ.update(OPENCL_SETTINGS | dict(os.environ))
         import cv2
 
-        self._kernels: KernelCounter | None = None
         self.cv2, self._is_version_4 = cv2, cv2.__version__.startswith("4.")
         cv2.setNumThreads(0)
         cv2._registerMatType(Blob)

@@ -23,7 +23,7 @@ def provoked(
 ) -> Trial:
     own_runtime = route.runtime.name == finding.runtime
     for request in earlier if own_runtime else ():
-        executor.guests.session(route.target, route.runtime).call(request)
+        executor.guests.session(route.guest, route.runtime).call(request)
     for _ in range(TRIES_IF_INTERMITTENT if finding.stability == "intermittent" else 1):
         trial = executor.run(route, artifact)
         if own_runtime and (trial.verdict, finding.verdict, trial.symptom) == ("unsupported", "error", finding.symptom):

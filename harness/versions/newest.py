@@ -59,7 +59,7 @@ class Newest:
             route = release.taking(trial.route)
             other = provoked(self._executor, route, trial.artifact, finding, sighting.earlier)
             if sighting.earlier:
-                self._executor.guests.session(route.target, route.runtime).retire_worker()
+                self._executor.guests.session(route.guest, route.runtime).retire_worker()
         except ArchdiffError as error:
             return replace(finding, newest=f"Not tried: {one_line(str(error), 300)}")
         if is_right(other):
