@@ -15,6 +15,7 @@ from archdiff.harness.guest.values import Layout, Value, flatten
 
 RACE_RUNS, RACE_SECONDS, RACE_RESULTS = 32, 0.5, 4
 """On several threads a set runs again and again, until one of these is reached."""
+SECOND_RUN_SECONDS = 10
 Run = tuple[int, list[Layout] | None, list[np.ndarray]]
 """The number of a set of inputs, and its outputs."""
 
@@ -32,7 +33,8 @@ def runs(
         each = job if index == len(before) else replace(job, inputs=inputs)
         seen, started = list[Any](), time.monotonic()
         for count in range(RACE_RUNS if job.threads > 1 else 1):
-            if count and (time.monotonic() - started > RACE_SECONDS or len(seen) == RACE_RESULTS):
+            patience = RACE_SECONDS if count > 1 else SECOND_RUN_SECONDS
+            if count and (time.monotonic() - started > patience or len(seen) == RACE_RESULTS):
                 break
             if fresh := not ((index or count) and runtime.reusable):
                 enter("load")

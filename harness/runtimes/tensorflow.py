@@ -358,9 +358,13 @@ class TFLiteConverter(_TensorFlowTool, Converter):
     def _from_frozen(self, job: Job) -> bytes:
         # Given names and shapes, the converter takes the GraphDef as it is and starts no session.
         shapes = [(name, list(data.shape)) for name, data in job.inputs.items()]
-        return self.tf.compat.v1.lite.TFLiteConverter(
-            self._frozen_graph(job), None, None, shapes, job.outputs
-        ).convert()
+        graph = self._frozen_graph(job)
+        converter = self.tf.compat.v1.lite.TFLiteConverter(graph, None, None, shapes, job.outputs)
+        if any(node.name.startswith("archdiff_int8") for node in graph.node):  # a generated layer that asks for int8
+            converter.inference_type = self.tf.int8
+            converter.quantized_input_stats = dict.fromkeys(job.inputs, (0.0, 1.0))
+            converter.inference_input_type = converter.inference_output_type = self.tf.float32
+        return converter.convert()
 
     def _from_saved(self, job: Job) -> bytes:
         """A SavedModel or a Keras file. Its inputs and outputs keep their names."""
