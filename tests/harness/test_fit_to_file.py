@@ -125,8 +125,9 @@ def scaled():
     )
 
 
-QUICK = ["onnxruntime-ort", "onnxruntime-onnx-external", "opencv-onnx", "opencv-caffe", "h5py-keras-weights"]
+QUICK = ["onnxruntime-onnx-external", "opencv-caffe"]
 SLOW = [
+    *("onnxruntime-ort", "opencv-onnx", "h5py-keras-weights"),
     *("onnxruntime-onnx-optimized", "opencv-graphdef", "tflite-tflite", "tvm-onnx"),
     *(f"tensorflow-{format}" for format in ("graphdef", "savedmodel", "keras-h5", "keras")),
     *(f"openvino-{format}" for format in ("onnx", "graphdef", "savedmodel", "tflite")),
