@@ -58,7 +58,7 @@ def test_the_matrix_requires_a_runtime_only_where_it_exists(name):
 def test_a_night_can_be_narrowed():
     assert plan("--arch", "s390x,armv7", "--runtime", "tvm")["jobs"] == ["s390x-1", "s390x-2"]
     both_ways = ["x86_64-1", "s390x-1", "x86_64-from-s390x-1", "s390x-from-x86_64-1"]
-    assert plan("--arch", "s390x,x86_64", "--shards", 1)["jobs"] == both_ways
+    assert plan("--arch", "s390x,x86_64", "--shards", 1)["jobs"] == [*both_ways, "s390x-dnnl-1", "x86_64-opencl-1"]
 
 
 @pytest.mark.parametrize(

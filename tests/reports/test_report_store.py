@@ -32,6 +32,7 @@ def values(kind):
     if origin is dict:
         return st.dictionaries(values(str), values(arguments[1]), max_size=2)
     simple = {str: st.text(max_size=6), int: st.integers(0), float: st.floats(0, 1e9), typing.Any: st.text(max_size=3)}
+    simple[float | None] = st.none() | simple[float]  # JSON has no NaN
     return simple[kind] if kind in simple else st.from_type(kind)
 
 
