@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from archdiff.generators.artifact import Artifact
+from archdiff.generators.families import CORE_FAMILIES
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness import runtimes
@@ -57,14 +58,6 @@ print(f"{time.monotonic() - started:15.6f}")
 """
 
 
-class FirstFamilies(Aim):
-    """The seven that the first release had, in their usual shares, so that the figures of releases compare."""
-
-    @property
-    def chosen(self) -> tuple[str, ...]:
-        return super().chosen[:7]
-
-
 class WithoutTriage(Run):
     """The bare loop does nothing about a failure, and triage costs by the fault, not by the model."""
 
@@ -87,7 +80,7 @@ def end_to_end(settings: Settings, arch: str, count: int, kind: type[Run]) -> tu
     """Seconds a model, from when the target's guest is up; and the models."""
     with started(settings, arch, runtimes.runtime("onnxruntime"), kind) as (run, route):
         subjects: list[GraphSubject] = []
-        campaign = Campaign(run, [route], FirstFamilies(), Budget(examples=count))
+        campaign = Campaign(run, [route], Aim(usual=CORE_FAMILIES), Budget(examples=count))
         began = time.monotonic()
         campaign.go(each_model=subjects.append)
         seconds = time.monotonic() - began

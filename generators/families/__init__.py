@@ -48,6 +48,8 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "int8-layers": int8_models,
     "keras-layers": keras_layer_models,
 }
+CORE_FAMILIES = ("batchnorm-first", "empty-scale", "zoomed-interp", "reshape-pad", "tensor-list", "random", "fusion")
+"""Those of the quick main job, and of the benchmarks that compare releases."""
 OPEN_FAMILIES = {
     "random": 7,
     "fusion": 5,

@@ -88,7 +88,7 @@ REPORTING: dict[str, dict[str, Any]] = {
     "fail-on": {"type": str.lower, "choices": ("any", "port"), "help": "port: only what the control does not share"},
 }
 GENERATION: dict[str, dict[str, Any]] = {
-    "family": _list("LIST", "such as random, fusion, large, ml or transformer (default: all)"),
+    "family": _list("LIST", "such as random, fusion, large, ml or transformer, or all"),
     "op": _list("LIST", "only models around these ops, such as Conv,MatMul"),
     "size": {"type": str.lower, "choices": ("small", "large"), "help": "large: for blocked and threaded kernels"},
     "examples": {"type": positive, "metavar": "N", "help": "models in all (default: 200), or in each pytest test (20)"},

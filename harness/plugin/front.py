@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from archdiff.generators.families import CORE_FAMILIES
 from archdiff.harness.casefiles.export import export
 from archdiff.harness.config.options import DEFAULT_REPORT_DIR
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
@@ -41,7 +42,7 @@ class Front:
         # With no configuration file, pytest's root can be any existing path on the command line, such as a report's.
         project = config.rootpath if config.inipath else config.invocation_params.dir
         try:
-            self._selection = select(self._options, folder=project)
+            self._selection = select(self._options, folder=project, usual_families=CORE_FAMILIES)
             self._plan = Plan(self._selection, project, self._options.cases or ())
             if not (self._is_worker or config.option.collectonly):
                 self._tally = Tally(self._selection, config.invocation_params.dir / self._report_dir)

@@ -34,9 +34,11 @@ class Aim:
     spreads_large: bool = True
     """Whether a large model goes on several threads. It does unless the user names the counts."""
 
+    usual: tuple[str, ...] = tuple(FAMILIES)
+
     @property
     def chosen(self) -> tuple[str, ...]:
-        return self.families or (AIMED if self.ops or self.large else tuple(FAMILIES))
+        return self.families or (AIMED if self.ops or self.large else self.usual)
 
 
 @cache

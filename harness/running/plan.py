@@ -158,7 +158,12 @@ def _pins(releases: Sequence[tuple[str, str]], all_runtimes: bool) -> Pins:
     return {name: [str(pin.version) if pin else USUAL for pin in pins] for name, pins in chosen.items() if any(pins)}
 
 
-def select(options: Namespace, default_arch: str | None = None, folder: Path | None = None) -> Selection:
+def select(
+    options: Namespace,
+    default_arch: str | None = None,
+    folder: Path | None = None,
+    usual_families: tuple[str, ...] = Aim.usual,
+) -> Selection:
     """Options that a command does not have count as not given."""
     given = vars(options)
 
@@ -190,7 +195,8 @@ def select(options: Namespace, default_arch: str | None = None, folder: Path | N
     baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
     earlier = baseline.findings
     known = KnownFindings((), (), earlier) if given.get("no_known") else KnownFindings.load(settings.known, earlier)
-    aim = _aim(given, tuple(names("family", list(FAMILIES))[0]))
+    families, all_families = names("family", list(FAMILIES))
+    aim = replace(_aim(given, tuple(families)), usual=tuple(FAMILIES) if all_families else usual_families)
     seed, shard = given.get("seed") or 0, given.get("shard") or (1, 1)
     return Selection(settings, matrix, known, aim, seed, shard, baseline, given.get("fail_on") == "port")
 

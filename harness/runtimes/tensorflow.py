@@ -228,19 +228,22 @@ def _keras_model(job: Job) -> tuple[Any, Callable[[list[Any]], list[Any]]]:
     path = job.scratch / ("model.keras" if job.format == "keras" else "model.h5")
     job.scratch.mkdir(parents=True, exist_ok=True)
     path.write_bytes(job.data)
-    # Keras 3 reads only some of Keras 2's files.
-    if re.match(r"(b')?2\.", str(version)) and importlib.util.find_spec("tf_keras"):
+    import keras
+
+    try:
+        with _from_a_newer_keras(str(version), keras.__version__):
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        return model, keras.Function(model.inputs, model.outputs).call
+    except Exception:
+        # Keras 3 reads only some of Keras 2's files.
+        if not (re.match(r"(b')?2\.", str(version)) and importlib.util.find_spec("tf_keras")):
+            raise
         import tf_keras
 
         with _from_a_newer_keras(str(version), tf_keras.__version__):
             old = tf_keras.models.load_model(str(path), compile=False, safe_mode=True)
         flat = tf_keras.Model(old.inputs, old.outputs)
         return flat, lambda inputs: _listed(flat(inputs, training=False))
-    import keras
-
-    with _from_a_newer_keras(str(version), keras.__version__):
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    return model, keras.Function(model.inputs, model.outputs).call
 
 
 @contextmanager
