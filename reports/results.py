@@ -147,6 +147,7 @@ class Signature:
     causes: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
     only_on: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

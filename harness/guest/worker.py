@@ -132,7 +132,10 @@ class Worker:
             elif request["type"] == "script":
                 from archdiff.harness.guest.scripts import run_script
 
-                run_script(job)
+                try:
+                    run_script(job)
+                finally:
+                    self.tool.start()  # the script has set the library up in its own way
             elif request["type"] == "describe":
                 reply["info"] = self.tool.describe(job)
             elif request["type"] == "devices":

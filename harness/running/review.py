@@ -46,7 +46,8 @@ class Review:
             finding = self.newest.judged(replace(sighting, finding=finding))
         if not is_replayed:
             rehearsal = Rehearsal(self._executor, replace(sighting, finding=finding))
-            finding, script = rehearsal.of_repro(runnable_files(sighting)), rehearsal.standalone()
+            finding = rehearsal.of_repro(runnable_files(sighting))
+            script = "" if finding.known else rehearsal.standalone()  # a known fault has been filed
         elif not finding.repro_misleads:  # it was about another place
             finding = replace(finding, repro="")
         return _Notes({name: getattr(finding, name) for name in LEARNED}, script)

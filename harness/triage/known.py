@@ -14,6 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from archdiff.harness.config import architectures
 from archdiff.harness.config.userfiles import choose, read_text, read_typed
 from archdiff.harness.errors import UsageError
+from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.triage.signature import ANY, covers, required
 from archdiff.reports.codec import write_atomically
 from archdiff.reports.results import Cell, Finding, Signature, Unseen
@@ -41,6 +42,7 @@ class Entry:
     causes: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
     only_on: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key in ("id", "runtime", "versions", "reason"):
@@ -53,6 +55,7 @@ class Entry:
             raise UsageError(f"{id!r} is no finding's id. Copy its 8 hex digits from a report.")
         self.archs, self.only_on = _arch_names(self.archs), _arch_names(self.only_on)
         self.causes = tuple(choose("cause", each, CAUSES) for each in self.causes)
+        self.formats = tuple(choose("format", each, FORMATS) for each in self.formats)
         self._specifier = _specifier(self.versions.strip())
         self.signature = self._signature()
 

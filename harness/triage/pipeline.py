@@ -88,7 +88,10 @@ class Triage:
         sighting = steady or self._unsteady(subject, trial, history, again)
         if sighting.finding.known and (signature := self._signature_for(sighting)) and depth < FURTHER_FAULTS:
             left = recognize.what_is_left(self.reruns, signature, subject, trial)
-            if left and (second := self.examine(*left, depth + 1)[1]) and not second.finding.known:
+            self._placer.mere_controls = {left[1].route.target} - {trial.route.target} if left else set()
+            second = left and self.examine(*left, depth + 1)[1]
+            self._placer.mere_controls = set()
+            if second and not second.finding.known:
                 return trial, second
         return trial, sighting
 

@@ -41,6 +41,8 @@ class Diagnosis:
 class Placer:
     def __init__(self, reruns: Reruns) -> None:
         self._reruns = reruns
+        self.mere_controls: set[Target] = set()
+        """They are examined only for a failure that their target has too."""
 
     def most_direct(self, subject: Subject, trial: Trial) -> Trial:
         """A fault that the plain format shows too is the same fault, whatever it was saved as on the way."""
@@ -70,11 +72,16 @@ class Placer:
             found.evidence.append(f"It fails in {trial.tool.name}, before the runtime sees the model.")
         elif thorough and self._blames_converter(subject, trial, found):
             found.cause = "converter"
-        elif thorough and self._other_cpu_passes(subject, trial.route, found):
+        elif thorough and self._may_be_the_cpu(trial, found) and self._other_cpu_passes(subject, trial.route, found):
             found.cause = "cpu-model"
         elif not found.control_differs:
             found.cause = "runtime"
         return found
+
+    def _may_be_the_cpu(self, trial: Trial, found: Diagnosis) -> bool:
+        """Another CPU model takes a guest of its own, which is wasted on what two architectures share."""
+        is_computed = trial.symptom == "values" or trial.verdict == "crash"
+        return is_computed and found.bench == trial.route and trial.route.target not in self.mere_controls
 
     def _passes(self, route: Route, subject: Subject, how: str, found: Diagnosis) -> bool:
         other = self._reruns.attempt(route, subject)

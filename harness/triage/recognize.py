@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from archdiff.generators import simplify
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
@@ -20,7 +21,10 @@ def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial:
     """True only if the model is right without that fault. False costs a full reduction, and nothing else."""
     ops = {node.op for node in subject.graph.nodes}
     has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
-    if signature.frames or not (has_ops and allows(signature, symptom_of(trial), trial.route.target.arch.name)):
+    route = trial.route
+    if not (has_ops and allows(signature, symptom_of(trial), route.target.arch.name, route.format.name)):
+        return False
+    if signature.frames or (signature.causes == ("device",) and route.device == CPU):
         return False
     if _encoding_of(signature):
         return (swapped := _swapped(reruns, signature, trial)) is not None and swapped.passed

@@ -37,6 +37,7 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
     if has_mechanism:
         # What a runtime makes of misread data varies, but an unsteady failure has only its symptom to go by.
         symptoms, needed, traits = [ANY] if finding.cause == "byte-order" else symptoms, [ANY], list(finding.traits)
+    is_of_one_architecture = finding.cause in OF_ONE_ARCHITECTURE or (finding.is_ports and finding.cause != "device")
     return Signature(
         symptoms=tuple(symptoms),
         ops=tuple(needed),
@@ -44,7 +45,7 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
         frames=() if has_mechanism else tuple(_top_frames(finding.stack)),
         causes=(finding.cause,),
         passes=tuple(filter(None, [finding.optimizer_pass])),
-        only_on=(arch_of(finding),) if finding.cause in OF_ONE_ARCHITECTURE or finding.is_ports else (),
+        only_on=(arch_of(finding),) if is_of_one_architecture else (),
     )
 
 
@@ -86,7 +87,7 @@ def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[
 
 def covers(signature: Signature, finding: Finding) -> bool:
     return (
-        allows(signature, symptom_of(finding), arch_of(finding))
+        allows(signature, symptom_of(finding), arch_of(finding), finding.format)
         and (not signature.causes or finding.cause in signature.causes)
         and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
         and _are_all(signature.ops, finding.graph_ops or finding.ops)
@@ -95,9 +96,9 @@ def covers(signature: Signature, finding: Finding) -> bool:
     )
 
 
-def allows(signature: Signature, symptom: str, arch: str) -> bool:
+def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
     """A symptom of several words may be any part of the message."""
-    is_there = not signature.only_on or arch in signature.only_on
+    is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
     return is_there and any(fits(f"*{each}*" if " " in each else each, symptom, "") for each in signature.symptoms)
 
 

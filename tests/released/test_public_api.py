@@ -129,12 +129,12 @@ def test_formats(model):
 
 @pytest.mark.parametrize("command", OPTIONS)
 def test_every_option_is_still_there(tmp_path, command):
-    assert {*OPTIONS[command].split()} <= {*re.findall(r"--[a-z-]+", archdiff(tmp_path, command, "--help").output)}
+    assert {*OPTIONS[command].split()} <= {*re.findall(r"--[a-z0-9-]+", archdiff(tmp_path, command, "--help").output)}
 
 
 def test_every_option_of_pytest_is_still_there(tmp_path):
     wanted = {f"--archdiff{option[1:]}" for option in f"{USUAL} {DRAWING} --cases --export-cases".split()}
-    assert wanted <= {*re.findall(r"--[a-z-]+", run_pytest(tmp_path, "--help").output)}
+    assert wanted <= {*re.findall(r"--[a-z0-9-]+", run_pytest(tmp_path, "--help").output)}
 
 
 @pytest.fixture
