@@ -129,6 +129,16 @@ def test_what_overflows_float16_is_left_out_but_not_in_bfloat16():
 
 
 @pytest.mark.matrix
+def test_a_fault_of_onednn_has_the_cause_device_and_is_the_ports(open_run):
+    run = open_run(engine="qemu")
+    route = Route(OnnxRuntime, parse_target("x86_64", run.settings), FORMATS["onnx"], device="dnnl")
+    run.start(route, "onnx", required=True)
+    subject = GraphSubject("cast", small_model((2, 8), Node("Cast", ("x",), ("y",), {"to": 6})))
+    finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
+    assert (finding.cause, finding.device, finding.is_ports) == ("device", "dnnl", True)
+
+
+@pytest.mark.matrix
 def test_opencl_counts_only_layers_that_launched_a_kernel(executor):
     assert on(executor, "opencv", "opencl", chain("Tanh"), "x86_64").outcome.placement == Placement(1, 1)
     assert on(executor, "opencv", "opencl", chain("Tanh"), "x86_64").verdict == "pass"
