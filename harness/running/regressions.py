@@ -11,6 +11,7 @@ from archdiff.harness.casefiles.stored import read_case
 from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.guest.adapter import CPU, split_device
 from archdiff.harness.models.collect import Found, read_given
 from archdiff.harness.running import replay
 from archdiff.harness.running.check import examine
@@ -45,11 +46,12 @@ def regressions(folder: Path, selection: Selection) -> Iterator[Regression]:
 
 
 def _stored(folder: Path, selection: Selection) -> Iterator[Regression]:
-    """It runs on each target for which its runtime and its format were selected."""
+    """It runs on each target for which its runtime, its format and its device were selected."""
     case, matrix = read_case(folder), selection.matrix
     for target in matrix.targets if not matrix.formats or case.format in matrix.formats else ():
         for runtime in matrix.runtimes_for(target):
-            is_own = runtime.name == case.finding.runtime
+            devices = map(split_device, [CPU, *matrix.devices_for(target, runtime)])
+            is_own = runtime.name == case.finding.runtime and split_device(case.finding.device)[0] in dict(devices)
             routes = replay.on_releases(case, target, runtime, selection) if is_own else ()
             for route in (each for each in routes if not why_missing(each.target, runtime)):
                 source = case.subject.artifact(route.format).format
