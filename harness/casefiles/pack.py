@@ -15,7 +15,7 @@ from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, FileSet
 from archdiff.harness.casefiles.repro import repro_text
 from archdiff.harness.guest.values import is_narrow, storable, stored_inputs
 from archdiff.harness.models.kinds import kind_of
-from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.faults import Sighting
 from archdiff.reports.codec import to_json
 from archdiff.reports.folder import CASE_NAMES, MANIFEST
 from archdiff.reports.issue import issue_text

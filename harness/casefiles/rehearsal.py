@@ -13,7 +13,7 @@ from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Outcome
 from archdiff.harness.execution.symptoms import outline
-from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT, says_the_same
 from archdiff.reports.results import Finding
 from archdiff.reports.wording import one_line

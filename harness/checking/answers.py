@@ -6,7 +6,8 @@ import re
 from dataclasses import replace
 
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.pipeline import Triage
 from archdiff.reports.results import Answer
 from archdiff.reports.wording import CAUSES, one_line, ops_of
 

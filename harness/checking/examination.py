@@ -27,7 +27,8 @@ from archdiff.harness.models.inputs import Feed
 from archdiff.harness.models.kinds import kind_of
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.models.tolerance import Bar
-from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.pipeline import Triage
 from archdiff.harness.versions.newest import Newest
 from archdiff.reports.results import Answer, Verdict
 

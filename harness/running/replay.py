@@ -20,7 +20,7 @@ from archdiff.harness.models.formats import Format
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
-from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.provoke import provoked
 from archdiff.reports.merge import replay_command
 from archdiff.reports.results import Finding, Report

@@ -10,7 +10,7 @@ from archdiff.harness.casefiles.pack import runnable_files
 from archdiff.harness.casefiles.rehearsal import Rehearsal
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.triage.pipeline import Sighting
+from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.versions.newest import Newest
 
 LEARNED = ("newest", "fixed_in_newest", "repro", "repro_misleads")

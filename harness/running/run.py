@@ -21,8 +21,9 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
 from archdiff.harness.running.review import Review
+from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.known import KnownFindings
-from archdiff.harness.triage.pipeline import Sighting, Triage
+from archdiff.harness.triage.pipeline import Triage
 from archdiff.reports.results import Part, Result, Verdict
 
 CASES = "cases"

@@ -92,8 +92,9 @@ class Bench:
         self._models: set[str] = set()
         self.stopped: ArchdiffError | None = None
 
-    def prefetch(self, works: Iterable[Route | Work]) -> None:
-        routes = (each if isinstance(each, Route) else each.route for each in works if not isinstance(each, Gap))
+    def prefetch(self, parameters: Iterable[object]) -> None:
+        """For those of the tests' parameters that are routes or have one."""
+        routes = (route for each in parameters if isinstance(route := getattr(each, "route", each), Route))
         with contextlib.suppress(ArchdiffError):  # the first test meets it again, and reports it
             self.run.prefetch(list(dict.fromkeys(routes)))
 

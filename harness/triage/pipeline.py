@@ -11,6 +11,7 @@ from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
+from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
@@ -23,8 +24,8 @@ from archdiff.harness.triage.reduce import (
     shrink_with_hypothesis,
 )
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import covers, needed_ops, signature_of
-from archdiff.reports.results import Finding, Signature, Stability
+from archdiff.harness.triage.signature import needed_ops, signature_of
+from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
 POLISHED = 16
@@ -34,19 +35,6 @@ FURTHER_FAULTS = 2
 NOT_REDUCED = "a failure that the control shares, which --fail-on port does not reduce"
 TRIES_A_SECOND, EFFORT_A_SECOND = 3, 100
 """The setting shrink_seconds counts in these, so that a slow machine gets the same result as a fast one."""
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A finding with the model that shows it."""
-
-    finding: Finding
-    subject: Subject
-    trial: Trial
-    earlier: Sequence[Request] = ()
-    """What the same worker must run first."""
-    here: str = ""
-    """Where the model at hand goes wrong, if the finding was first met in another."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +55,7 @@ class Triage:
     def __init__(self, executor: Executor, known: KnownFindings, only_port: bool = False) -> None:
         self.reruns, self.known, self.only_port = Reruns(executor), known, only_port
         self._placer, self._seconds = Placer(self.reruns), executor.settings.shrink_seconds
-        self._studied: dict[tuple[str, str], Sighting] = {}
-        """By id and version, since a case must show the version that it names."""
-        self._faults: list[tuple[Signature, Sighting]] = []
+        self._faults = Faults(known)
         self._polished = 0
 
     def examine(self, subject: Subject, trial: Trial, depth: int = 0) -> tuple[Trial, Sighting | None]:
@@ -86,7 +72,7 @@ class Triage:
             return again, None
         steady = self._steady(subject, trial) if again.fails_like(trial) else None
         sighting = steady or self._unsteady(subject, trial, history, again)
-        if sighting.finding.known and (signature := self._signature_for(sighting)) and depth < FURTHER_FAULTS:
+        if sighting.finding.known and (signature := self._faults.signature_of(sighting)) and depth < FURTHER_FAULTS:
             left = recognize.what_is_left(self.reruns, signature, subject, trial)
             self._placer.mere_controls = {left[1].route.target} - {trial.route.target} if left else set()
             second = left and self.examine(*left, depth + 1)[1]
@@ -95,16 +81,10 @@ class Triage:
                 return trial, second
         return trial, sighting
 
-    def _faults_of(self, trial: Trial) -> list[tuple[Signature, Sighting]]:
-        place = trial.route.runtime.name, self.reruns.executor.version(trial.route)
-        return [fault for fault in self._faults if (fault[1].finding.runtime, fault[1].finding.version) == place]
-
-    def _signature_for(self, sighting: Sighting) -> Signature | None:
-        return next((signature for signature, each in self._faults if each.trial is sighting.trial), None)
-
     def _recognized(self, subject: Subject, trial: Trial) -> Sighting | None:
         """A user's own model is always cut down, since they want to know where it goes wrong."""
-        for signature, sighting in self._faults_of(trial) if subject.generated else ():
+        met = self._faults.of(trial.route.runtime.name, self.reruns.executor.version(trial.route))
+        for signature, sighting in met if subject.generated else ():
             if recognize.explains(self.reruns, signature, cast(GraphSubject, subject), trial):
                 return sighting
         return None
@@ -117,12 +97,8 @@ class Triage:
         if not (other and other.ends_like(trial)):
             return None
         evidence = [f"The control on {control.target.name} fails in the same way."]
-        lead = _Lead(Reduced(subject), trial, Diagnosis(evidence=evidence, shared=True, mechanism=NOT_REDUCED))
-        signed = self._signed(lead)
-        if (signed.id, signed.version) not in self._studied:
-            finding = explain.described(self.reruns, signed, subject, trial, evidence)
-            self._studied[signed.id, signed.version] = Sighting(finding, subject, trial)
-        return self._studied[signed.id, signed.version]
+        diagnosis = Diagnosis(evidence=evidence, shared=True, mechanism=NOT_REDUCED)
+        return self._filed_as_it_is(_Lead(Reduced(subject), trial, diagnosis), "stable")
 
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
@@ -130,36 +106,20 @@ class Triage:
         if upstream := self._misshapen_head(lead):
             lead = self._identify(*upstream)
         finding = self._signed(lead)
-        if (finding.id, finding.version) not in self._studied:
+        if (sighting := self._faults.with_id_of(finding)) is None:
             # What the control shows too owes nothing to this worker's past, and a fresh one must translate anew.
             shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
             if not shown_elsewhere and not self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial):
                 return None
-            self._file(lead, finding, lambda signed: self._study(subject, lead, signed))
-        sighting = self._studied[finding.id, finding.version]
+            sighting = self._file(lead, finding, lambda signed: self._study(subject, lead, signed))
         is_own = sighting.subject.name == subject.name or lead.small.unfinished
         return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
 
     def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
-        """Files a new id under the fault whose signature covers it, or else as a fault of its own."""
-        key, mechanism = (finding.id, finding.version), lead.diagnosis.mechanism
+        mechanism = lead.diagnosis.mechanism
         ops = [] if mechanism else needed_ops(self.reruns, lead.small.subject, lead.trial, finding.traits)
         finding = replace(finding, graph_ops=ops, stack=explain.native_stack(self.reruns, lead.trial))
-        finding = replace(finding, signature=signature_of(finding, bool(mechanism)))
-        entry = self.known.entry_for(finding)
-        for signature, other in self._faults_of(lead.trial):
-            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
-                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
-                self._studied[key] = other
-                return other
-        sighting = study(finding)
-        finding = self.known.marked(sighting.finding)
-        if entry and entry.id != finding.id:
-            finding = replace(finding, id=entry.id, aliases=[finding.id])
-        self._studied[key] = sighting = replace(sighting, finding=finding)
-        if widest := (entry.signature if entry else None) or finding.signature:
-            self._faults.append((widest, sighting))
-        return sighting
+        return self._faults.file(replace(finding, signature=signature_of(finding, bool(mechanism))), study)
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)
@@ -236,7 +196,7 @@ class Triage:
         if small.unfinished:
             finding.evidence.append(small.unfinished)
         else:
-            finding = replace(finding, first_wrong_node=_first_wrong_node(lead))
+            finding = replace(finding, first_wrong_node=_first_wrong_node(replace(lead, small=small, trial=trial)))
         return Sighting(finding, small.subject, trial)
 
     def _hypothesis_tries(self, trial: Trial) -> int:
@@ -270,7 +230,7 @@ class Triage:
             return Sighting(replace(finding, stability=stability), lead.small.subject, lead.trial, earlier)
 
         signed = self._signed(lead)
-        return self._studied.get((signed.id, signed.version)) or self._file(lead, signed, study)
+        return self._faults.with_id_of(signed) or self._file(lead, signed, study)
 
     def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
         whole, retries = Reduced(subject), confirm.RETRIES

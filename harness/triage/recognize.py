@@ -56,6 +56,7 @@ def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: 
         versions.append(subject.cut(others))
     for version in filter(None, versions):
         if (other := reruns.attempt(trial.route, version)) and other.failed:
+            version.generated = subject.generated
             return version, other
     return None
 

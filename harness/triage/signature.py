@@ -10,6 +10,7 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.simplify import real_value
 from archdiff.harness.execution.symptoms import failed_check
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Finding, Signature
@@ -45,8 +46,14 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
         frames=() if has_mechanism else tuple(_top_frames(finding.stack)),
         causes=(finding.cause,),
         passes=tuple(filter(None, [finding.optimizer_pass])),
+        formats=tuple(_read_alike(finding.format)) if has_mechanism and finding.cause == "byte-order" else (),
         only_on=(arch_of(finding),) if is_of_one_architecture else (),
     )
+
+
+def _read_alike(format: str) -> Iterator[str]:
+    """Each importer that misreads an encoding has a fault of its own."""
+    return (name for name, each in FORMATS.items() if each.read_as == FORMATS[format].read_as)
 
 
 def symptom_of(finding: Finding | Trial) -> str:

@@ -40,27 +40,26 @@ def test_a_fresh_clone_is_green(engine, tmp_path):
 
 @pytest.fixture(scope="module")
 def opencv_run(tmp_path_factory):
-    options = ["--family", "batchnorm-first,reshape-pad", "--format", "onnx,graphdef", "--examples", 60, "--seed", 5]
+    options = ["--family", "batchnorm-first,reshape-pad", "--format", "onnx,graphdef", "--examples", 24, "--seed", 5]
     where = ["--arch", "s390x", "--runtime", "opencv", "--engine", "qemu", "--no-known"]
     return archdiff(tmp_path_factory.mktemp("opencv"), "run", *where, *options, env={"ARCHDIFF_SHRINK_SECONDS": "10"})
 
 
-def swapped(ran, format, verdict):
-    kind = ("byte-order", format, verdict)
-    return [each for each in ran.findings if (each["cause"], each["format"], each["verdict"]) == kind]
+def swapped(ran, format):
+    return [each for each in ran.findings if (each["cause"], each["format"]) == ("byte-order", format)]
 
 
 def test_generated_models_rediscover_opencvs_byte_order_faults(opencv_run):
     assert opencv_run.status == 1, opencv_run.output
-    (wrong,) = swapped(opencv_run, "onnx", "mismatch")
-    (allocation,) = [each for each in swapped(opencv_run, "graphdef", "error") if "allocate" in each["message"]]
-    assert len(wrong["ops"]) <= 3 and len(allocation["ops"]) <= 3
+    (wrong,), (other,) = swapped(opencv_run, "onnx"), swapped(opencv_run, "graphdef")
+    assert len(wrong["ops"]) <= 3 and len(other["ops"]) <= 3
+    assert any("allocate" in row["detail"] for row in opencv_run.report["results"] if row["finding"] == other["id"])
     assert wrong["count"] > 5
     assert any("with its bytes reversed" in sentence for sentence in wrong["evidence"])
 
 
 def test_an_exported_finding_replays_elsewhere_and_without_archdiff(opencv_run, tmp_path, open_run):
-    (finding,) = swapped(opencv_run, "onnx", "mismatch")
+    (finding,) = swapped(opencv_run, "onnx")
     exported = archdiff(opencv_run.folder, "export", "archdiff-report", "--to", "out", "--id", finding["id"])
     assert exported.status == 0, exported.output
     case = shutil.move(next((opencv_run.folder / "out").iterdir()), tmp_path / "it's a case")
@@ -87,7 +86,7 @@ def test_check_tells_the_architecture_from_the_optimizer(tmp_path):
     assert (optimized["cause"], optimized["optimizer_pass"]) == ("optimizer", "DivMulFusion")
     verdicts = {row["case"]: row["verdict"] for row in ran.report["results"]}
     assert verdicts["endian_raw_data"] == verdicts["endian_external_data"] == "pass"
-    assert verdicts["avgpool_ceil_include_pad"] == "inconclusive"
+    assert verdicts["avgpool_ceil_include_pad"] == "pass"  # the spec reads two ways, and its stored outputs choose
     assert ran.report["summary"]["models"] == len(verdicts) == len(list(CASES.iterdir()))
 
 

@@ -1,0 +1,63 @@
+"""The faults that a run has met, so that each is studied once and reported once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from archdiff.harness.execution.messages import Request
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.subject import Subject
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.signature import covers
+from archdiff.reports.results import Finding, Signature
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A finding with the model that shows it."""
+
+    finding: Finding
+    subject: Subject
+    trial: Trial
+    earlier: Sequence[Request] = ()
+    """What the same worker must run first."""
+    here: str = ""
+    """Where the model at hand goes wrong, if the finding was first met in another."""
+
+
+class Faults:
+    def __init__(self, known: KnownFindings) -> None:
+        self._known = known
+        self._by_id: dict[tuple[str, str], Sighting] = {}
+        """By id and version, since a case must show the version that it names."""
+        self._signed: list[tuple[Signature, Sighting]] = []
+
+    def with_id_of(self, finding: Finding) -> Sighting | None:
+        return self._by_id.get((finding.id, finding.version))
+
+    def of(self, runtime: str, version: str) -> list[tuple[Signature, Sighting]]:
+        return [
+            each for each in self._signed if (each[1].finding.runtime, each[1].finding.version) == (runtime, version)
+        ]
+
+    def signature_of(self, sighting: Sighting) -> Signature | None:
+        return next((signature for signature, each in self._signed if each.trial is sighting.trial), None)
+
+    def file(self, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
+        """Files a new id under the fault whose signature covers it, or else as a fault of its own."""
+        key, entry = (finding.id, finding.version), self._known.entry_for(finding)
+        for signature, other in self.of(finding.runtime, finding.version):
+            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
+                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
+                self._by_id[key] = other
+                return other
+        sighting = study(finding)
+        if entry:
+            aliases = [finding.id] if entry.id != finding.id else []
+            finding = replace(sighting.finding, id=entry.id, aliases=aliases, known=True, reason=entry.reason)
+            sighting = replace(sighting, finding=finding)
+        self._by_id[key] = sighting
+        if widest := (entry.signature if entry else None) or finding.signature:
+            self._signed.append((widest, sighting))
+        return sighting
