@@ -41,7 +41,7 @@ def test_a_fresh_clone_is_green(engine, tmp_path):
 @pytest.fixture(scope="module")
 def opencv_run(tmp_path_factory):
     options = ["--family", "batchnorm-first,reshape-pad", "--format", "onnx,graphdef", "--examples", 24, "--seed", 5]
-    where = ["--arch", "s390x", "--runtime", "opencv", "--engine", "qemu", "--no-known"]
+    where = ["--arch", "s390x", "--runtime", "opencv", "--engine", "qemu", "--no-known", "--fail-on", "port"]
     return archdiff(tmp_path_factory.mktemp("opencv"), "run", *where, *options, env={"ARCHDIFF_SHRINK_SECONDS": "10"})
 
 
