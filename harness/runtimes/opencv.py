@@ -258,8 +258,9 @@ class OpenCV(Runtime):
         def images_last(name: str) -> bool:
             return job.format == "graphdef" and name.partition(":")[0] not in job.options.get("as_written", ())
 
+        image_ranks = (4, 5) if job.format == "graphdef" and b"NDHWC" in job.data else (4,)
         for name, data in job.inputs.items():
-            blob = data.transpose(0, 3, 1, 2) if images_last(name) and data.ndim == 4 else data
+            blob = np.moveaxis(data, -1, 1) if images_last(name) and data.ndim in image_ranks else data
             with _honest_refusals():
                 loaded.setInput(np.asarray(blob, order="C").view(Blob), name.removesuffix(":0"))
         names = [name.removesuffix(":0") for name in job.outputs] or loaded.getUnconnectedOutLayersNames()
@@ -273,7 +274,8 @@ class OpenCV(Runtime):
         with _honest_refusals():
             outputs = loaded.forward(list(names))
         ranks = job.output_ranks or [None] * len(outputs)
-        outputs = list(map(_normalized, outputs, ranks, map(images_last, job.outputs or names)))
+        moved = [image_ranks if images_last(name) else () for name in job.outputs or names]
+        outputs = list(map(_normalized, outputs, ranks, moved))
         return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
 
 
@@ -339,12 +341,12 @@ def _retyped(output: np.ndarray, dtype: str) -> np.ndarray:
     return retyped if np.array_equal(retyped, output) else output
 
 
-def _normalized(output: np.ndarray | None, rank: int | None, images_last: bool) -> np.ndarray:
+def _normalized(output: np.ndarray | None, rank: int | None, image_ranks: Sequence[int]) -> np.ndarray:
     """OpenCV keeps images as NCHW, and pads ranks 0 and 1 to 2."""
     if output is None:
         raise Unsupported("OpenCV has no empty blobs")
-    if images_last and output.ndim == 4:
-        return output.transpose(0, 2, 3, 1)
+    if output.ndim in image_ranks:
+        return np.moveaxis(output, 1, -1)
     if output.ndim in (1, 2) and rank == 0 and output.size == 1:
         return output.reshape(())
     if output.ndim == 2 and rank == 1 and 1 in output.shape:

@@ -78,3 +78,10 @@ def test_a_refusal_of_byte_swapped_axes_is_a_finding(open_run):
     refused = run.executor.run(route, subject.artifact(route.format))
     finding = run.settle(subject, "test", refused).finding
     assert (refused.verdict, finding.verdict, finding.cause) == ("unsupported", "error", "byte-order")
+
+
+def test_a_volume_is_fed_with_its_channels_first(executor):
+    data = np.linspace(-1, 1, 96, dtype=np.float32).reshape(1, 4, 2, 3, 4)
+    weights = Constant("w", np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4, 1, 1, 1))
+    graph = Graph((Input("x", data),), (weights,), (Node("Conv", ("x", "w"), ("y",)),), ("y",))
+    assert trial(executor, "opencv", write(Model.of(graph), "graphdef"), format="graphdef").verdict == "pass"
