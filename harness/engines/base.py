@@ -111,14 +111,20 @@ class Channel(ABC):
         del self._received[:size]
         return data
 
-    def _pump(self) -> None:
+    def has_news(self) -> bool:
+        """Whether the guest has sent something or has ended. It does not wait."""
+        if not (self._received or self._ended):
+            self._pump(0)
+        return bool(self._received or self._ended)
+
+    def _pump(self, milliseconds: int = 500) -> None:
         poll = select.poll()
         events = dict.fromkeys(self._readable(), select.POLLIN)
         if self._unsent:
             events[self._writable()] = events.get(self._writable(), 0) | select.POLLOUT
         for descriptor, wanted in events.items():
             poll.register(descriptor, wanted)
-        for descriptor, _ in poll.poll(500):
+        for descriptor, _ in poll.poll(milliseconds):
             if events[descriptor] & select.POLLIN:
                 self._read(descriptor)
         self._flush()

@@ -38,6 +38,10 @@ class Coverage:
         self._new: dict[str, set[int]] = defaultdict(set)
         self.reached: dict[str, set[int]] = defaultdict(set)
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.reached.values()))
+
     def take_new(self) -> dict[str, set[int]]:
         new, self._new = dict(self._new), defaultdict(set)
         return new

@@ -121,7 +121,9 @@ class Executor:
         outcome = session.wait(ticket)
         return outcome.files if outcome.status == "ok" else Trial(route, artifact, ticket.request, outcome, None, step)
 
-    def submit(self, route: Route, artifact: Artifact, trace: bool = False, room: int = 0) -> Pending:
+    def submit(
+        self, route: Route, artifact: Artifact, trace: bool = False, room: int = 0, can_wait: bool = False
+    ) -> Pending:
         """Waits for the converters, but not for the runtime. Raises Unavailable if a guest cannot be had."""
         tensors = () if artifact.layouts else artifact.expected
         request = Request(
@@ -149,7 +151,8 @@ class Executor:
             written = written or outcome.files
         session = self.guests.session(route.guest, route.runtime)
         request = self.bounded(request, route.runtime, artifact, room)
-        ticket = _declined(request, session, route) or session.submit(request)
+        ticket = _declined(request, session, route) or session.submit(request, can_wait)
+        self.guests.keep_busy()
         trial = Trial(route, artifact, request, Outcome("ok"), written, version=session.hello["version"])
         return Pending(trial, session, ticket)
 

@@ -115,6 +115,12 @@ class Guests:
             raise Unavailable(str(found))
         return found
 
+    def keep_busy(self) -> None:
+        """Lets every guest go on with its backlog while the host works with another."""
+        for session in self._sessions.values():
+            if isinstance(session, Session):
+                session.keep_busy()
+
     def reached(self, target: Target, tool: type[Tool]) -> dict[str, set[int]]:
         """For each of the tool's libraries, the new instructions since the last call, up to the last reply read."""
         session = self._sessions.get((target.for_tool(tool), tool))

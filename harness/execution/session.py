@@ -33,6 +33,9 @@ SLACK_SECONDS = 30
 STAGES_A_SET = 4
 """Each has the whole time limit: up to two loads and two runs."""
 MAX_BANNER = 1 << 16
+WINDOW = 3
+"""How many requests a guest holds before the backlog waits. A rerun queues behind no more than these."""
+MAX_BACKLOG = 128
 HISTORY = 128
 MAX_REMEMBERED_BYTES = 1 << 18
 
@@ -46,6 +49,8 @@ class Ticket:
     request: Request
     outcome: Outcome | None = None
     mishaps: int = 0
+    instructions: int = 0
+    """How many the guest reached for the first time, where that is counted."""
 
 
 class Session:
@@ -66,10 +71,12 @@ class Session:
         self.channel: Channel | None = None
         self._hello: dict[str, str] | None = None
         self._in_flight: dict[int, Ticket] = {}
+        self._backlog: deque[Ticket] = deque()
+        self._backlog_held = False
         self.features: set[str] = set()
         self._fixed: list[object] | None = None
         self._sent = 0
-        self._history: deque[Request] = deque(maxlen=HISTORY)
+        self._history: deque[Request] = deque(maxlen=HISTORY + 2 * MAX_BACKLOG)
 
     @property
     def hello(self) -> dict[str, str]:
@@ -78,40 +85,69 @@ class Session:
             self._ready()
         return self._hello or {}
 
-    def submit(self, request: Request) -> Ticket:
-        """Returns at once, so that the host can prepare the next model while the guest works."""
-        self._ready()
+    def submit(self, request: Request, can_wait: bool = False) -> Ticket:
+        """Returns at once, so that the host can prepare the next model while the guest works.
+
+        A request that `can_wait` joins the backlog, which any other request overtakes.
+        """
         ticket = Ticket(request)
-        fixed = [request.options.get(axis) for axis in getattr(self._tool, "fixed_at_first_load", ())]
-        if self._fixed not in (None, fixed):
-            self.retire_worker()
-        self._fixed = fixed
-        size = self._send(ticket)
-        if size <= MAX_REMEMBERED_BYTES and request.type != "script":  # a case must hold no code to run
-            self._history.append(request)
+        if can_wait:
+            self._backlog.append(ticket)
+            self._backlog_held = False
+            self._feed()
+        else:
+            self._dispatch(ticket)
         return ticket
 
     def history_before(self, request: Request) -> list[Request]:
         """The last small requests before this one, which may have left state in the worker."""
-        return list(takewhile(lambda earlier: earlier is not request, self._history))
+        return list(takewhile(lambda earlier: earlier is not request, self._history))[-HISTORY - MAX_BACKLOG :]
 
     def wait(self, ticket: Ticket) -> Outcome:
+        self._backlog_held &= ticket not in self._backlog
         while ticket.outcome is None:
+            self._feed()
             self._receive()
+        self._feed()
         return ticket.outcome
+
+    def keep_busy(self) -> None:
+        """Takes the replies that have come, and sends more of the backlog. It does not wait for the guest."""
+        while self._backlog and self._in_flight and self.channel and self.channel.has_news():
+            self._receive()
+        self._feed()
 
     def call(self, request: Request) -> Outcome:
         return self.wait(self.submit(request))
 
     def retire_worker(self) -> None:
-        """Gives later requests a worker that has run none of the earlier ones."""
-        if self.channel:
-            self.channel.send(wire.encode({"type": "retire"}))
+        """Gives the next requests a worker that has run nothing else. The backlog waits until it is used again."""
+        self._backlog_held = True
+        self._send_retirement()
 
     def close(self) -> None:
         channel, self.channel = self.channel, None
         if channel:
             channel.close()
+
+    def _feed(self) -> None:
+        while self._backlog and not self._backlog_held and len(self._in_flight) < WINDOW:
+            self._dispatch(self._backlog.popleft())
+
+    def _dispatch(self, ticket: Ticket) -> None:
+        self._ready()
+        request = ticket.request
+        fixed = [request.options.get(axis) for axis in getattr(self._tool, "fixed_at_first_load", ())]
+        if self._fixed not in (None, fixed):
+            self._send_retirement()
+        self._fixed = fixed
+        size = self._send(ticket)
+        if size <= MAX_REMEMBERED_BYTES and request.type != "script":  # a case must hold no code to run
+            self._history.append(request)
+
+    def _send_retirement(self) -> None:
+        if self.channel:
+            self.channel.send(wire.encode({"type": "retire"}))
 
     def _send(self, ticket: Ticket) -> int:
         assert self.channel
@@ -196,6 +232,7 @@ class Session:
         slack = SLACK_SECONDS if self._tool.fork_safe else START_SECONDS
         sets = len(ticket.request.before) + 1
         deadline = time.monotonic() + STAGES_A_SET * sets * ticket.request.timeout + slack
+        reached = self.coverage.count if self.coverage else 0
         try:
             frame = self._read(channel, deadline, ticket.request.max_reply)
             if frame[0].get("type") == "hello" and not self._tool.fork_safe:
@@ -205,6 +242,7 @@ class Session:
             self._lost(number, error, channel.stderr)
             return
         del self._in_flight[number]
+        ticket.instructions += self.coverage.count - reached if self.coverage else 0
         if outcome.status == "broken":
             raise HarnessError(f"{self.name} has no room for its files. Free some disk space. ({outcome.message})")
         if outcome.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP") and not ticket.mishaps:

@@ -16,6 +16,7 @@ from archdiff.generators.graph import Graph, InvalidGraph
 from archdiff.generators.model import Model
 from archdiff.harness.execution.executor import Pending
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.session import MAX_BACKLOG
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.drawing import Aim, Drawer
 from archdiff.harness.running.guide import Guide
@@ -23,7 +24,7 @@ from archdiff.harness.running.run import Run
 from archdiff.reports.results import Finding, Reach
 
 REMEMBERED = "remembered"
-MODELS_IN_FLIGHT = 8
+MIN_AHEAD, MAX_BYTES_AHEAD = 8, 8 << 20
 RECURRING = 3
 GROWTH_STEP = 1.25
 """The instructions reached are noted each time that the number of models has grown by this factor."""
@@ -67,6 +68,7 @@ class _Flight:
     family: str
     pending: list[Pending]
     host_seconds: float
+    nbytes: int
 
 
 class Campaign:
@@ -83,6 +85,7 @@ class Campaign:
             key = repr([sorted({route.label for route in routes}), aim, budget.first, budget.stride]).encode()
             self._guide = Guide(self._drawer, corpus, key, f"{budget.seed}-{budget.first}")
         self._in_flight: deque[_Flight] = deque()
+        self._settled = 0
 
     @property
     def families(self) -> list[str]:
@@ -101,19 +104,28 @@ class Campaign:
             for subject, family in itertools.chain(self._remembered(), self._generated()):
                 each_model(subject)
                 pending = self._submit(subject, family)
-                self._in_flight.append(_Flight(subject, family, pending, time.monotonic() - asked))
-                while len(self._in_flight) > MODELS_IN_FLIGHT:
+                self._in_flight.append(_Flight(subject, family, pending, time.monotonic() - asked, subject.nbytes))
+                while self._is_far_ahead():
                     self._settle_oldest()
                 spent = time.monotonic() - started
                 progress(recorder.summary.models, spent)
                 recorder.checkpoint(self._steering.coverage)
-                if self._budget.seconds and spent > self._budget.seconds:
+                to_finish = spent * max(len(self._in_flight) - MIN_AHEAD, 0) / max(self._settled, 1)
+                if self._budget.seconds and spent + to_finish > self._budget.seconds:
                     break
                 asked = time.monotonic()
             while self._in_flight:
                 self._settle_oldest()
         finally:
             recorder.report.coverage = self._steering.coverage()
+
+    def _is_far_ahead(self) -> bool:
+        """A long lead keeps the guests busy during triage, but delays the steering. So it grows with the run."""
+        count = len(self._in_flight)
+        if count <= MIN_AHEAD:
+            return False
+        most = min(self._settled // (16 if self._guide else 4), MAX_BACKLOG)
+        return count > most or sum(flight.nbytes for flight in self._in_flight) > MAX_BYTES_AHEAD
 
     def _generated(self) -> Iterator[tuple[GraphSubject, str]]:
         if self._guide:
@@ -146,22 +158,23 @@ class Campaign:
                     and not route.runtime.fixed_at_first_load
                 ):
                     route = replace(route, threads=artifact.threads)
-                pending.append(self._run.executor.submit(route, artifact))
+                pending.append(self._run.executor.submit(route, artifact, can_wait=True))
         self._steering.observe(subject.model)
         return pending
 
     def _settle_oldest(self) -> None:
         flight, run = self._in_flight.popleft(), self._run
+        self._settled += 1
         run.recorder.summary.models += bool(flight.pending)
         trials = [each.result() for each in flight.pending]
-        instructions = sum(self._count_reached(trial.route) for trial in trials)
         if self._guide:
+            instructions = sum(each.ticket.instructions for each in flight.pending)
             seconds = flight.host_seconds + sum(trial.outcome.seconds for trial in trials)
             is_sound = not any(trial.failed for trial in trials)
             self._guide.observe(flight.subject, flight.family, instructions, seconds, is_sound)
         for trial in trials:
             sighting = run.settle(flight.subject, flight.family, trial)
-            self._count_reached(trial.route)  # what triage reached is not the next model's merit
+            self._count_reached(trial.route)
             if sighting is None or sighting.subject.graph is None:
                 continue
             finding, graph = run.recorder.findings[sighting.finding.id], sighting.subject.graph
@@ -170,10 +183,10 @@ class Campaign:
             if self._database is not None and finding.count == 1 and not finding.known:
                 self._database.save(self._key(sighting.trial.route), storage.dumps(graph))
 
-    def _count_reached(self, route: Route) -> int:
-        """Adds the instructions that are new since the last call to the report, and returns their number."""
+    def _count_reached(self, route: Route) -> None:
+        """Adds the instructions that are new since the last call to the report."""
         if not (new := self._run.guests.reached(route.guest, route.runtime)):
-            return 0
+            return
         report, key = self._run.recorder.report, route.target.key_of(route.runtime)
         reach, models = report.reach.setdefault(key, Reach()), report.summary.models
         for library, addresses in new.items():
@@ -182,4 +195,3 @@ class Campaign:
         if len(reach.growth) > 1 and reach.growth[-1][0] < GROWTH_STEP * reach.growth[-2][0]:
             reach.growth.pop()
         reach.growth.append((models, report.summary.instructions[key]))
-        return sum(map(len, new.values()))

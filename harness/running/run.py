@@ -57,6 +57,8 @@ class Run:
         """Has the routes' guests built and started side by side, the targets first."""
         wanted = [*routes, *(route.on_control for route in routes if controls)]
         self.guests.prefetch((route.guest, route.runtime) for route in wanted)
+        steps = (step for route in routes if route.producer for step in route.steps(route.format.written))
+        self.guests.prefetch((step.target, step.converter) for step in steps)
 
     def start(self, route: Route, source: str, required: bool) -> bool:
         """Starts the route's guests. One that cannot be had becomes a gap."""

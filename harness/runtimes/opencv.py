@@ -284,6 +284,7 @@ def _find_pocl() -> None:
     root, in_image, _ = np.__file__.partition("/usr/lib/")
     if in_image and (vendors := Path(f"{root}/etc/OpenCL/vendors")).is_dir():
         os.environ.setdefault("OCL_ICD_VENDORS", str(vendors))
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or it compiles each kernel again for each size
     if "POCL_CACHE_DIR" not in os.environ and not os.access(os.environ.get("HOME", ""), os.W_OK):
         cache = Path(tempfile.gettempdir(), f"archdiff-pocl-{os.getuid()}")
         cache.mkdir(0o700, exist_ok=True)

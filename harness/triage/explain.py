@@ -99,6 +99,15 @@ def _demangled(symbol: str) -> str:
         return symbol
 
 
+def ignored_by_compiler(reruns: Reruns, small: Subject, trial: Trial) -> str:
+    """A trait that the failure needs, although the compiler's files are the same without it."""
+    for plainer, trait in small.edits() if trial.route.preparation() else ():
+        other = reruns.attempt(trial.route, plainer) if trait else None
+        if other and other.passed and other.request.files == trial.request.files:
+            return trait
+    return ""
+
+
 def optimizer_pass(reruns: Reruns, route: Route, trial: Trial) -> str:
     """The first of the runtime's passes that, switched off with those before it, ends this failure."""
     passes = route.runtime.passes

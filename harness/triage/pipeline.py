@@ -118,6 +118,11 @@ class Triage:
     def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
         mechanism = lead.diagnosis.mechanism
         ops = [] if mechanism else needed_ops(self.reruns, lead.small.subject, lead.trial, finding.traits)
+        # Only after the id is made, which holds the cause and must stay as it was released.
+        trait = finding.cause == "runtime" and explain.ignored_by_compiler(self.reruns, lead.small.subject, lead.trial)
+        if trait:
+            lead.diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
+            finding = replace(finding, cause="converter")
         finding = replace(finding, graph_ops=ops, stack=explain.native_stack(self.reruns, lead.trial))
         return self._faults.file(replace(finding, signature=signature_of(finding, bool(mechanism))), study)
 
@@ -147,7 +152,9 @@ class Triage:
         if lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch") or small.size > TRY_EACH_NODE_UP_TO:
             return None
         for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
-            if (other := self.reruns.attempt(trial.route, head)) and other.symptom == "shape":
+            # The bench first, since a head may meet a second and slower fault on the target.
+            others = (self.reruns.attempt(route, head) for route in (lead.diagnosis.bench or trial.route, trial.route))
+            if all((other := each) and each.symptom == "shape" for each in others) and other:
                 return head, other
         return None
 
@@ -182,9 +189,10 @@ class Triage:
 
         if lead.diagnosis.mechanism:
             lead = improved(lead.small.subject)
-        if not self.known.entry_for(signed) and (tries := self._hypothesis_tries(lead.trial)):
+        is_new = not self.known.entry_for(signed)
+        if is_new and (tries := self._hypothesis_tries(lead.trial)):
             lead = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
-        shown, trial = in_own_ops(self.reruns, lead.small.subject, lead.trial, signed.cause)
+        shown, trial = in_own_ops(self.reruns, lead.small.subject, lead.trial, signed.cause, is_new)
         small = replace(lead.small, subject=shown)
         finding = explain.described(self.reruns, signed, small.subject, trial, lead.diagnosis.evidence)
         if not confirm.always_fails(self.reruns, trial):
@@ -229,7 +237,9 @@ class Triage:
             finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)
             return Sighting(replace(finding, stability=stability), lead.small.subject, lead.trial, earlier)
 
-        signed = self._signed(lead)
+        # What an unsteady failure needs goes into its signature, but never into its id.
+        signed = self._signed(replace(lead, small=replace(lead.small, traits=())))
+        signed = replace(signed, traits=signed.traits or list(lead.small.traits))
         return self._faults.with_id_of(signed) or self._file(lead, signed, study)
 
     def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
@@ -242,7 +252,16 @@ class Triage:
         if not found.repeats:
             return _Lead(whole, trial, replace(diagnosis, mechanism="seen once"))
         fails = self._still_fails(trial, diagnosis, anew=True)
-        small = self._reduce(subject, trial, lambda each: any(fails(each) for _ in range(retries)))
+
+        def ever_fails(candidate: Subject) -> bool | None:
+            was_always_right = True
+            for _ in range(retries):
+                if verdict := fails(candidate):
+                    return True
+                was_always_right &= verdict is False
+            return False if was_always_right else None
+
+        small = self._reduce(subject, trial, ever_fails)
         reruns = (self.reruns.attempt(trial.route, small.subject, anew=True) for _ in range(4 * retries))
         shown = next((each.judged_like(trial) for each in reruns if each and each.fails_like(trial)), None)
-        return _Lead(replace(small, traits=()), shown, diagnosis) if shown else _Lead(whole, trial, diagnosis)
+        return _Lead(small, shown, diagnosis) if shown else _Lead(whole, trial, diagnosis)

@@ -6,6 +6,7 @@ import signal
 import pytest
 from toolkit import chain, descendants
 
+from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.routes import Route
@@ -56,8 +57,6 @@ def test_the_guest_is_big_endian(guest):
         ("eat", "crash", "run", "", "memory limit"),
         ("flood", "crash", "run", "SIGABRT", "last words"),
         ("huge", "error", "run", "", "far more than expected"),
-        ("scribble", "crash", "run", "", "corrupted the worker's reply"),
-        ("announce", "crash", "run", "", "over the limit"),
     ],
 )
 def test_verdict(guest, fault, verdict, stage, signal_name, said):
@@ -65,6 +64,16 @@ def test_verdict(guest, fault, verdict, stage, signal_name, said):
     assert (trial.verdict, trial.outcome.stage, trial.outcome.signal) == (verdict, stage, signal_name)
     assert said in trial.detail + trial.outcome.stderr
     assert len(trial.outcome.stderr) <= 20_000
+
+
+@pytest.mark.parametrize(("fault", "said"), [("scribble", "corrupted the worker's"), ("announce", "over the limit")])
+def test_a_corrupted_reply_is_a_crash(engine, faulty, open_run, fault, said):
+    """In an image of this machine's architecture, since it starts the guest three times."""
+    run = open_run(engine=engine)
+    route = Route(faulty, parse_target(architectures.host().name, run.settings), FORMATS["onnx"])
+    trial = Guest(run, route).suffer(fault)
+    assert (trial.verdict, trial.outcome.stage, trial.outcome.signal) == ("crash", "run", "")
+    assert said in trial.detail
 
 
 def test_a_crash_does_not_restart_the_guest(guest):

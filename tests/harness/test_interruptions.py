@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from toolkit import alive, archdiff, containers_of, descendants, eventually, finish, run_pytest, start
 
+from archdiff.harness.config import architectures
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.running.recorder import FolderRecorder
 from archdiff.reports.results import Gap, Part
@@ -17,7 +18,9 @@ ENDLESS = ["--runtime", "faulty", "--family", "batchnorm-first,empty-scale", "--
 def begun(folder, arch, *options):
     """A run that has written its first finding. Its fault reaches an image through the target's settings."""
     faults = "BatchNormalization:wrong"
-    (folder / "archdiff.toml").write_text(f'shrink_seconds = 3\n[targets.z]\narch = "s390x"\nenv.FAULTS = "{faults}"')
+    images = {"z": "s390x", "here": architectures.host().name}
+    targets = (f'[targets.{name}]\narch = "{each}"\nenv.FAULTS = "{faults}"\n' for name, each in images.items())
+    (folder / "archdiff.toml").write_text("shrink_seconds = 3\ntry_newest = false\n" + "".join(targets))
     process = start("archdiff", folder, "run", "--arch", arch, *ENDLESS, *options, env={"FAULTS": faults})
 
     def journals():
@@ -35,9 +38,10 @@ def begun(folder, arch, *options):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_signals(tmp_path, engine, number):
-    process = begun(tmp_path, "z", "--engine", engine)
+@pytest.mark.parametrize(("name", "target"), [("SIGINT", "here"), ("SIGTERM", "here"), ("SIGKILL", "z")])
+def test_signals(tmp_path, engine, name, target):
+    number = signal.Signals[name]
+    process = begun(tmp_path, target, "--engine", engine)
     guests = containers_of(process.pid) if engine == "docker" else descendants(process.pid)
     assert guests
     process.send_signal(number)

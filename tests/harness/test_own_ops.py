@@ -52,5 +52,5 @@ def test_only_the_op_that_fails_is_left_and_the_id_stays(open_run, monkeypatch, 
     assert finding.first_wrong_node.startswith(op) and not run.recorder.findings[finding.id].repro_misleads
     write_case(tmp_path / "case", pack(sighting, {}))
     assert run_case(run, read_case(tmp_path / "case"), route)[1].finding.id == finding.id
-    monkeypatch.setattr(pipeline, "in_own_ops", lambda reruns, small, trial, cause: (small, trial))
+    monkeypatch.setattr(pipeline, "in_own_ops", lambda reruns, small, trial, *more: (small, trial))
     assert sighted()[1].finding.id == finding.id

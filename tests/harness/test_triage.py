@@ -14,6 +14,7 @@ from archdiff.generators import storage
 from archdiff.generators.draw import Draw
 from archdiff.generators.families import FAMILIES
 from archdiff.generators.focus import Focus
+from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.stored import read_case
@@ -115,6 +116,14 @@ def test_a_failure_that_comes_and_goes_is_reported(planted):
     examine = planted("Tanh:flaky")
     findings = [sighting.finding for sighting in (examine(chain("Tanh")) for _ in range(60)) if sighting]
     assert any(finding.stability == "intermittent" for finding in findings)
+
+
+def test_an_unsteady_failure_keeps_what_it_needs(planted):
+    examine, data = planted("fmod:flaky"), np.array([3, 5], np.int32)
+    node = Node("Mod", ("x", "x"), ("y",), {"fmod": 1})
+    subject = GraphSubject("mod", Model.of(Graph((Input("x", data),), (), (node,), ("y",))))
+    findings = [sighting.finding for sighting in (examine(subject) for _ in range(80)) if sighting]
+    assert any(each.stability == "intermittent" and "fmod" in each.signature.traits for each in findings)
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "LayerNormalization", "LSTM", "TopK", "ReduceL2", "Conv"])

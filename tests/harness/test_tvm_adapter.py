@@ -15,6 +15,9 @@ from archdiff.generators.model import Model
 from archdiff.harness.compare import compare
 from archdiff.harness.config.targets import native
 from archdiff.harness.execution.messages import Request
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.runtimes.tvm import ARCHS, TVM
 from archdiff.harness.runtimes.tvm_compiler import TARGETS, TVMCompiler
 
@@ -171,3 +174,14 @@ def test_a_kernel_for_constant_folding_is_compiled_once_and_serves_other_values(
         kernels.append([id(kernel) for _, kernel in compiler.folding_kernels._kernels.values()])
     assert len(kernels[0]) == 1
     assert kernels[0] == kernels[1]
+
+
+def test_an_attribute_that_the_importer_ignores_is_the_converters_fault(open_run):
+    image, sizes = np.arange(32, dtype=np.float32).reshape(1, 1, 4, 8) ** 2, np.array([1, 1, 2, 3])
+    node = Node("Resize", ("x", "", "", "sizes"), ("y",), {"mode": "linear", "antialias": 1})
+    graph = Graph((Input("x", image),), (Constant("sizes", sizes),), (node,), ("y",), 18)
+    subject, run = GraphSubject("antialias", Model.of(graph)), open_run(shrink_seconds=0.1, try_newest=False)
+    route = Route(TVM, native(), FORMATS["onnx"])
+    _, sighting = run.triage.examine(subject, run.executor.run(route, subject.artifact(route.format)))
+    assert sighting.finding.cause == "converter"
+    assert any("without antialias" in sentence for sentence in sighting.finding.evidence)
