@@ -108,7 +108,7 @@ def edits(model: Model) -> Iterator[Edit]:
     """One step each, the most promising first."""
     yield from _shortenings(model)
     yield from _plain_bodies(model)
-    for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, _plain_leaves, _retypings, _plain_nodes):
+    for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
     yield from starmap(Edit, respellings(model))
     yield from _resizings(model)
@@ -221,7 +221,7 @@ def _fewer_outputs(model: Model) -> Iterator[Edit]:
         yield Edit(replace(graph, outputs=tuple(other for other in graph.outputs if other != name)).pruned())
 
 
-def _plain_leaves(model: Model) -> Iterator[Edit]:
+def plain_leaves(model: Model) -> Iterator[Edit]:
     graph = model.graph
     for encoding in sorted({constant.encoding for constant in graph.constants} - {"raw"}):
         yield Edit(_encoded(graph, encoding, "raw"), f"{encoding} constant")

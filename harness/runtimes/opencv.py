@@ -146,8 +146,9 @@ class OpenCV(Runtime):
                 return f"OpenCV 4 computes in float32 only, and an input is {data.dtype}"
             if is_version_4 and data.ndim < 2:
                 return f"A Mat of OpenCV 4 has at least two axes, and an input has the shape {list(data.shape)}"
-            if data.size == 0:
-                return "OpenCV takes a Mat without elements for no array at all, and an input is one"
+        # An empty vector is mostly a parameter that is left out, such as the roi of a Resize.
+        if any(data.size == 0 for data in (*miss.inputs, *(each for each in miss.values if each.ndim > 1))):
+            return "OpenCV takes a Mat without elements for no array at all, and the model has one"
         return ""
 
     @classmethod

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import Subject
-from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.known import Entry, KnownFindings
 from archdiff.harness.triage.signature import covers
 from archdiff.reports.results import Finding, Signature
 
@@ -47,12 +47,13 @@ class Faults:
     def file(self, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
         """Files a new id under the fault whose signature covers it, or else as a fault of its own."""
         key, entry = (finding.id, finding.version), self._known.entry_for(finding)
-        for signature, other in self.of(finding.runtime, finding.version):
-            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
-                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
-                self._by_id[key] = other
-                return other
+        if other := self._filed_with_another(finding, entry):
+            return other
         sighting = study(finding)
+        # In the format's own ops it may turn out to be known.
+        entry = entry or self._known.entry_for(sighting.finding)
+        if entry and (other := self._filed_with_another(finding, entry)):
+            return other
         if entry:
             aliases = [finding.id] if entry.id != finding.id else []
             finding = replace(sighting.finding, id=entry.id, aliases=aliases, known=True, reason=entry.reason)
@@ -61,3 +62,11 @@ class Faults:
         if widest := (entry.signature if entry else None) or finding.signature:
             self._signed.append((widest, sighting))
         return sighting
+
+    def _filed_with_another(self, finding: Finding, entry: Entry | None) -> Sighting | None:
+        for signature, other in self.of(finding.runtime, finding.version):
+            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
+                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
+                self._by_id[finding.id, finding.version] = other
+                return other
+        return None

@@ -9,7 +9,8 @@ from typing import cast
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.harness.guest.adapter import CPU
+from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import KnownFindings
@@ -24,7 +25,7 @@ from archdiff.harness.triage.reduce import (
     shrink_with_hypothesis,
 )
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import needed_ops, signature_of
+from archdiff.harness.triage.signature import needed_ops, needed_storage, signature_of
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
@@ -103,7 +104,7 @@ class Triage:
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
         lead = self._identify(subject, self._placer.most_direct(subject, trial))
-        if upstream := self._misshapen_head(lead):
+        if upstream := self._misshapen_head(lead) or self._failing_body(lead):
             lead = self._identify(*upstream)
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
@@ -116,15 +117,17 @@ class Triage:
         return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
 
     def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
-        mechanism = lead.diagnosis.mechanism
-        ops = [] if mechanism else needed_ops(self.reruns, lead.small.subject, lead.trial, finding.traits)
-        # Only after the id is made, which holds the cause and must stay as it was released.
-        trait = finding.cause == "runtime" and explain.ignored_by_compiler(self.reruns, lead.small.subject, lead.trial)
-        if trait:
-            lead.diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
+        """What is learned here comes after the id, which must stay as it was released."""
+        reruns, small, trial, diagnosis = self.reruns, lead.small.subject, lead.trial, lead.diagnosis
+        if not diagnosis.mechanism:
+            storage = needed_storage(reruns, small, diagnosis.bench, trial) if diagnosis.bench else []
+            ops = needed_ops(reruns, small, trial, finding.traits)
+            finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
+        if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
+            diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
             finding = replace(finding, cause="converter")
-        finding = replace(finding, graph_ops=ops, stack=explain.native_stack(self.reruns, lead.trial))
-        return self._faults.file(replace(finding, signature=signature_of(finding, bool(mechanism))), study)
+        finding = replace(finding, stack=explain.native_stack(reruns, trial))
+        return self._faults.file(replace(finding, signature=signature_of(finding, bool(diagnosis.mechanism))), study)
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)
@@ -156,6 +159,16 @@ class Triage:
             others = (self.reruns.attempt(route, head) for route in (lead.diagnosis.bench or trial.route, trial.route))
             if all((other := each) and each.symptom == "shape" for each in others) and other:
                 return head, other
+        return None
+
+    def _failing_body(self, lead: _Lead) -> tuple[Subject, Trial] | None:
+        """An If or a Loop shows a fault of its body in words of its own, and it is still one fault."""
+        small, trial = lead.small.subject, lead.trial
+        if small.graph is None or lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch"):
+            return None
+        for body in filter(None, (checked(small.name, each.pruned()) for each in list(small.graph.graphs())[1:])):
+            if (other := self.reruns.attempt(trial.route, body)) and other.failed:
+                return body, other
         return None
 
     def _reduce(self, subject: Subject, trial: Trial, still_fails: StillFails) -> Reduced:
@@ -198,7 +211,7 @@ class Triage:
         if not confirm.always_fails(self.reruns, trial):
             self.reruns.forget()
             finding = replace(finding, stability="intermittent")
-            if finding.cause != "threads":
+            if finding.cause not in ("threads", "device"):
                 finding = replace(finding, cause="unknown", optimizer_pass="")
                 finding.evidence.append("It does not fail every time, so a rerun that was right proves nothing.")
         if small.unfinished:
@@ -217,12 +230,19 @@ class Triage:
     def _unsteady(self, subject: Subject, trial: Trial, history: Sequence[Request], again: Trial) -> Sighting:
         """Reruns elsewhere prove nothing about a failure that comes and goes."""
         self.reruns.forget()
+        if on_cpu := self._placer.fails_on_cpu(subject, trial, confirm.RETRIES):
+            shown = self.reruns.again(on_cpu)
+            steady = self._steady(subject, on_cpu) if shown.fails_like(on_cpu) else None
+            return steady or self._unsteady(subject, on_cpu, (), shown)
         # What a runtime makes of garbage varies from run to run, though its cause does not.
         if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
             return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
         lead = self._unsteady_lead(subject, trial, found)
-        if not found.earlier:
+        if trial.route.device != CPU and found.repeats:
+            lead.diagnosis.cause = "device"
+            lead.diagnosis.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
+        elif not found.earlier:
             diagnosis, small = lead.diagnosis, lead.small.subject
             diagnosis.shared = self._placer.control_fails(small, trial.route, diagnosis, confirm.RETRIES)
             if confirm.needs_threads(self.reruns, lead.trial):

@@ -56,6 +56,12 @@ class Placer:
         plain = self._reruns.attempt(replace(route, format=route.format.plain, producer=None), subject)
         return plain.judged_like(trial) if plain and plain.judged_like(trial).verdict == trial.verdict else trial
 
+    def fails_on_cpu(self, subject: Subject, trial: Trial, tries: int) -> Trial | None:
+        """For an unsteady failure on a device, a run without the device that fails alike."""
+        route = trial.route.without_device
+        others = (self._reruns.attempt(route, subject, anew=True) for _ in range(tries * (route != trial.route)))
+        return next((other.judged_like(trial) for other in others if other and other.fails_like(trial)), None)
+
     def diagnose(self, subject: Subject, trial: Trial, thorough: bool = True) -> Diagnosis:
         """Unless `thorough`, it leaves out the reruns that do not steer the shrinking."""
         found = Diagnosis(bench=trial.route)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
+from archdiff.generators import simplify
 from archdiff.generators.graph import Graph, Input, Node
-from archdiff.generators.simplify import real_value
+from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import failed_check
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.formats import FORMATS
@@ -75,6 +76,7 @@ def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[
     if not isinstance(small, GraphSubject):
         return list(dict.fromkeys(trial.artifact.ops)) or [small.name]
     ops = [node.op for node in small.graph.nodes]
+    ops += [node.op for body in list(small.graph.graphs())[1:] for node in body.nodes if node.op != "Identity"]
     if STAND_IN in ops and len({*ops}) > 1:
         return [*dict.fromkeys(op for op in ops if op != STAND_IN), ANY]
     if len(ops) > 1 or not traits:
@@ -83,7 +85,7 @@ def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[
         return [ANY]
     if not any(inputs := small.graph.nodes[0].inputs[:1]):
         return ops
-    data = real_value(small.model, inputs[0])
+    data = simplify.real_value(small.model, inputs[0])
     for op in sorted({STAND_IN, "Neg"} - {*ops}):
         graph = Graph((Input("x", data),), (), (Node(op, ("x",), ("y",)),), ("y",), small.graph.opset)
         other = (plain := checked(small.name, graph)) and reruns.attempt(trial.route, plain)
@@ -92,15 +94,28 @@ def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[
     return [ANY]
 
 
+def needed_storage(reruns: Reruns, small: Subject, bench: Route, trial: Trial) -> list[str]:
+    """How the file must store its tensors and shapes. Reduction misses that where a second fault lies behind it."""
+    edits = simplify.plain_leaves(small.model) if isinstance(small, GraphSubject) else ()
+    plainer = ((edit.trait, checked(small.name, edit.graph)) for edit in edits if edit.trait)
+    others = ((trait, subject and reruns.attempt(bench, subject)) for trait, subject in plainer)
+    return [trait for trait, other in others if other and not other.fails_like(trial)]
+
+
 def covers(signature: Signature, finding: Finding) -> bool:
     return (
         allows(signature, symptom_of(finding), arch_of(finding), finding.format)
         and (not signature.causes or finding.cause in signature.causes)
         and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
-        and _are_all(signature.ops, finding.graph_ops or finding.ops)
+        and any(_are_all(signature.ops, ops) for ops in _spellings(signature, finding))
         and _are_all(signature.traits, finding.traits)
         and all(any(frame in line for line in finding.stack) for frame in signature.frames)
     )
+
+
+def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:
+    """A signature for certain formats may name their own ops, since a fault can lie in a node that a writer adds."""
+    return [finding.graph_ops or finding.ops, *([finding.ops] if signature.formats else [])]
 
 
 def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:

@@ -70,6 +70,15 @@ def test_opencv_gets_what_its_manual_does_not_promise_and_may_be_right(executor)
     assert trial(executor, "opencv", artifact).verdict == "pass"
 
 
+def test_opencv_is_excused_for_an_empty_result_but_not_for_an_empty_parameter(executor):
+    image = np.ones((1, 1, 2, 2), np.float32)
+    empty = of_graph(image, Node("Tile", ("x", "counts"), ("y",)), counts=[1, 1, 0, 1])
+    assert trial(executor, "opencv", empty).verdict == "unsupported"
+    fixed = {"roi": np.zeros(0, np.float32), "scales": np.array([1, 1, 2, 2], np.float32)}
+    resized = of_graph(image, Node("Resize", ("x", "roi", "scales"), ("y",)), **fixed)
+    assert trial(executor, "opencv", expecting_zeros(resized)).failed
+
+
 def test_opencv_is_excused_beyond_its_manual_but_not_for_a_crash(executor):
     beyond = trial(
         executor, "opencv", text_artifact("(int32[1,2] x) => (int32[1,2] y) {y = Abs(x)}", x=[[1, 2**30 + 1]])

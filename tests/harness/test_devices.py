@@ -10,7 +10,7 @@ from toolkit import archdiff, chain
 
 from archdiff.generators.graph import Node
 from archdiff.harness.compare import compare
-from archdiff.harness.config.targets import parse_target
+from archdiff.harness.config.targets import native, parse_target
 from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.devices import spelled_for, unless_fallen_back
 from archdiff.harness.execution.messages import Outcome
@@ -22,6 +22,8 @@ from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.plan import Matrix
 from archdiff.harness.runtimes import runtime
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.pipeline import Triage
 
 executor = pytest.fixture(warm_executor, scope="module", name="executor")
 WEIGHTS = np.random.default_rng(1).uniform(-1, 1, (8, 3))
@@ -136,6 +138,15 @@ def test_a_fault_of_onednn_has_the_cause_device_and_is_the_ports(open_run):
     subject = GraphSubject("cast", small_model((2, 8), Node("Cast", ("x",), ("y",), {"to": 6})))
     finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
     assert (finding.cause, finding.device, finding.is_ports) == ("device", "dnnl", True)
+
+
+def test_an_unsteady_failure_that_the_cpu_lacks_is_the_devices(open_run, faulty):
+    route, subject = Route(faulty, native(), FORMATS["onnx"], device="azure"), chain("Relu", input_name="flaky_device")
+    executor = open_run().executor
+    trials = (executor.run(route, subject.artifact(route.format)) for _ in range(15))
+    findings = [Triage(executor, KnownFindings()).examine(subject, each)[1].finding for each in trials if each.failed]
+    unsteady = [each for each in findings if each.stability == "intermittent" and "seen once" not in each.traits]
+    assert unsteady and all((each.cause, each.is_ports) == ("device", True) for each in unsteady)
 
 
 @pytest.mark.matrix

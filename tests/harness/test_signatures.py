@@ -139,3 +139,10 @@ def test_fail_on_port_passes_what_the_control_shares(tmp_path):
     assert (ran.status, finding["shared"], finding["known"]) == (0, True, False), ran.output
     assert "does not reduce" in finding["traits"][0] and "gets wrong everywhere" in ran.output
     assert archdiff(tmp_path, "merge", "archdiff-report", "--report-dir", "merged").status == 0
+
+
+def test_a_signature_for_a_format_may_name_the_formats_own_ops():
+    facts = {"symptom": "values", "graph_ops": ["Softmax"], "format": "graphdef"}
+    finding = Finding("a", "mismatch", "runtime", ["Transpose"], arch="x86_64", runtime="opencv", **facts)
+    signature = Signature(symptoms=("values",), ops=("Transpose",))
+    assert covers(replace(signature, formats=("graphdef",)), finding) and not covers(signature, finding)

@@ -82,6 +82,8 @@ class Faulty(OnnxRuntime):
         faults = self.faults(job)
         for fault in faults:
             ACTS.get(fault, int)()
+        if "flaky_device" in faults and "device" in job.options and os.urandom(1)[0] < 180:
+            raise ValueError("the device is lost")
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= ("victim" in faults and self.poisoned) or ("flaky" in faults and os.urandom(1)[0] < 128)
