@@ -42,6 +42,9 @@ def spelled_the_old_way(node: Node, model: Model) -> list[Node | Constant]:
         axis = t.axis(node, -1)
         require(np.prod(t.shape(node.inputs[0])[axis + 1 :]) == 1, "it used to flatten the axes that follow")
         node = replace(node, attrs={"axis": axis})
+    elif node.op == "Clip" and all(limits := [optional_input(node, position) for position in (1, 2)]):
+        low, high = (model.values[name].value for name in limits)
+        require(np.all(low <= high), "a minimum above the maximum was unspecified")
     node = _with_attributes(node, t, opset)
     _require_same_meaning(node, t, opset)
     values = {**model.values, **{each.name: exact(each.data) for each in added}}

@@ -38,6 +38,7 @@ class QemuEngine:
             prefix = [str(image.outside_qemu), *launch.qemu_options, "-L", root]
         else:
             prefix = [*launch.qemu(root), "-L", root]
-        env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/nonexistent", **launch.environment(root)}
+        # A home that not even root can make, or libraries would leave their settings there.
+        env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/proc/no-home", **launch.environment(root)}
         channel = PerfMapChannel if launch.perf_map else ProcessChannel
         return channel([*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env)

@@ -92,6 +92,13 @@ def test_narrow_types_come_as_constants_and_as_casts_of_constants():
     assert any(not model.graph.inputs and model.graph.nodes[0].op == "Cast" for model in drawn)
 
 
+def test_an_old_opset_has_no_clip_with_crossed_limits():
+    limits = Constant("low", np.array(2, np.float32)), Constant("high", np.array(1, np.float32))
+    clip = Node("Clip", ("x", "low", "high"), ("y",))
+    with pytest.raises(Inexpressible, match="above the maximum"):
+        write(Model.of(Graph((Input("x", np.ones(2, np.float32)),), limits, (clip,), ("y",), 9)), "onnx")
+
+
 def test_most_dynamic_models_run_at_another_shape_first():
     artifacts = [write(model, "onnx") for model in models("dynamic")]
     other = [any(a.before[0][name].shape != x.shape for name, x in a.inputs.items()) for a in artifacts if a.before]
