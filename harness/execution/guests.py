@@ -21,7 +21,8 @@ from archdiff.harness.engines.qemu import QemuEngine
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution import cpus, warmup
 from archdiff.harness.execution.coverage import Coverage, libraries_of
-from archdiff.harness.execution.session import LOADER, Session, StartFailed
+from archdiff.harness.execution.messages import Request
+from archdiff.harness.execution.session import LOADER, START_SECONDS, Session, StartFailed
 from archdiff.harness.guest.adapter import Tool
 from archdiff.harness.images import background, releases, tree
 from archdiff.harness.images.store import Image, ImageStore, Recipe, own_rootfs
@@ -31,6 +32,8 @@ from archdiff.harness.runtimes.tflite_c import TFLiteC
 
 PREFETCHES = min(max(os.cpu_count() or 1, 2), 8)
 C_ADAPTERS: dict[str, type[Tool]] = {"onnxruntime": OnnxRuntimeC, "tflite": TFLiteC}
+LATER_IMPORTS = b"import copy, ctypes.util, encodings.cp437, tempfile, zipfile, numpy.lib.npyio, ml_dtypes"
+"""What repro.py and some models need. The last is missing from some images, which does no harm."""
 Place = tuple[Target, type[Tool]]
 
 
@@ -209,7 +212,9 @@ class Guests:
         name, connect = f"{tool.name} on {plain.name}", partial(QemuEngine().start, launch)
         session = Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
         try:
-            return session.hello
+            hello = session.hello
+            session.call(Request("script", "", {"imports.py": LATER_IMPORTS}, timeout=START_SECONDS))
+            return hello
         finally:
             session.close()
 

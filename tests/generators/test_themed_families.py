@@ -16,6 +16,7 @@ from archdiff.generators.dtypes import NAMES, NARROW
 from archdiff.generators.families import AIMED, OPEN_FAMILIES
 from archdiff.generators.focus import Focus
 from archdiff.generators.formats import write
+from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.growth import grouped_ops
 from archdiff.generators.model import Model
 from archdiff.generators.probes import single_op_model
