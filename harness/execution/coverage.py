@@ -31,8 +31,9 @@ class Span:
 class Coverage:
     """Addresses are relative to a library's base, so they hold across workers, restarts and runs of one image."""
 
-    def __init__(self, libraries: re.Pattern[str]) -> None:
-        self._libraries = libraries
+    def __init__(self, libraries: re.Pattern[str], exact: bool = True) -> None:
+        """With `exact`, each instruction comes with the reply to the request that reached it."""
+        self._libraries, self.exact = libraries, exact
         self._spans: dict[str, Span] = {}
         self._torn = b""
         self._new: dict[str, set[int]] = defaultdict(set)

@@ -82,6 +82,7 @@ class Guests:
         self.settings, self.display = settings, display
         self.coverage = coverage
         """Whether emulated guests that start from now on record the instructions that they reach."""
+        self.coverage_is_exact = True
         self._relay = background.Relay(display)
         self.images = ImageStore(settings, self._relay)
         self.environments: dict[str, dict[str, Any]] = {}
@@ -189,7 +190,8 @@ class Guests:
         if target.cpu:
             cpus.check(target, self.images.qemu(target.arch))
         image = self.image(target, tool)
-        coverage = Coverage(libraries_of(tool)) if self.coverage and target.is_emulated else None
+        counts = self.coverage and target.is_emulated
+        coverage = Coverage(libraries_of(tool), self.coverage_is_exact) if counts else None
         launch = replace(_launch(image, target), perf_map=bool(coverage))
         facts = {key: image.facts[key] for key in ("suite", "wheels", "qemu") if image.facts.get(key)}
         asked = ("libc6", *tool.needs(target.arch.name).debian, *target.build.packages)

@@ -206,7 +206,7 @@ class Session:
             "module": self._tool.__module__,
             "class": self._tool.__name__,
             "warmups": len(self._warmups),
-            "coverage": bool(self.coverage),
+            "coverage": self.coverage and ("exact" if self.coverage.exact else "rough"),
             "memory": self._memory_mb << 20,
         }
         return json.dumps(config).encode() + b"\n"

@@ -36,7 +36,8 @@ def perf_map_path(pid: int) -> Path:
 class CoveringLink(Link):
     """Before each frame it sends the new lines of QEMU's perf map. Forked workers share the file and its offset."""
 
-    def __init__(self) -> None:
+    def __init__(self, exact: bool) -> None:
+        """Unless `exact`, which costs a fifth of the speed, the last hundred lines or so come with a later frame."""
         path = perf_map_path(os.getpid())
         self._map, self._keep = os.open(path, os.O_RDWR), KEEP_VARIABLE in os.environ
         super().__init__()
@@ -46,14 +47,17 @@ class CoveringLink(Link):
                     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
         if not self._keep:
             path.unlink()
-        self._loader, self._padding = _Loader(), _Padding()
+        self._loader, self._padding = _Loader(), _Padding() if exact else None
 
     def send(self, frame: bytes) -> None:
         size = os.fstat(self._map).st_size
-        for _ in range(MAX_PADDINGS):  # QEMU holds lines back until its buffer is full
-            self._padding.translate_again()
-            if os.fstat(self._map).st_size != size:
-                break
+        if self._padding:
+            for _ in range(MAX_PADDINGS):  # QEMU holds lines back until its buffer is full
+                self._padding.translate_again()
+                if os.fstat(self._map).st_size != size:
+                    break
+        elif size == os.lseek(self._map, 0, os.SEEK_CUR):
+            return super().send(frame)
         header = {"type": COVERAGE, "maps": _maps() if self._loader.has_news() else ""}
         while lines := os.read(self._map, MAX_BYTES if size > 1 << 16 else 1 << 16):
             super().send(wire.encode(header, files={"lines": lines}))
@@ -61,7 +65,7 @@ class CoveringLink(Link):
         if not self._keep:
             os.ftruncate(self._map, 0)
             os.lseek(self._map, 0, os.SEEK_SET)
-        super().send(frame)
+        return super().send(frame)
 
 
 def _maps() -> str:

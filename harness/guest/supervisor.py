@@ -28,7 +28,7 @@ STDERR_TAIL = 16 << 10
 
 def main(config: dict[str, Any]) -> None:
     has_perf_map = config["coverage"] and asides.perf_map_path(os.getpid()).exists()
-    link = asides.CoveringLink() if has_perf_map else Link()
+    link = asides.CoveringLink(config["coverage"] == "exact") if has_perf_map else Link()
     link.send(asides.cpu_frame())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     tool = getattr(importlib.import_module(config["module"]), config["class"])()

@@ -81,7 +81,7 @@ def _campaign(run: Run, work: _Work) -> Campaign:
     routes, gaps = selection.matrix.plan()
     for gap in gaps:
         recorder.add_gap(gap)
-    run.guests.coverage = True
+    run.guests.coverage, run.guests.coverage_is_exact = True, selection.aim.guided
     run.prefetch(routes)
     routes = [route for route in routes if run.start(route, route.format.written, not selection.matrix.all_runtimes)]
     database = DirectoryBasedExampleDatabase(selection.settings.cache / "hypothesis") if work.remember else None
