@@ -76,7 +76,8 @@ class Recorder:
         for gap in part.gaps:
             self._write(gap)
         part.summary.fail_on = self.summary.fail_on
-        self._report = merge([self.report, part])
+        # The findings are joined already, and doing so again for each test would take quadratic time.
+        self._report = merge(replace(each, findings=[]) for each in (self.report, part))
         self.summary = self._report.summary
 
     def checkpoint(self, coverage: Callable[[], dict[str, dict[str, int]]] | None = None) -> None:

@@ -21,6 +21,7 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
 from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.pipeline import FURTHER_FAULTS
 from archdiff.harness.triage.provoke import provoked
 from archdiff.reports.merge import replay_command
 from archdiff.reports.results import Finding, Report
@@ -94,10 +95,19 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
         sighting = Sighting(run.triage.known.marked(finding), case.subject, trial, case.earlier)
         run.review.replayed.add(trial)
     else:
-        trial, sighting = run.triage.examine(case.subject, trial)
+        # Behind the target's own fault lies the stored one, which needs no new search.
+        is_met = trial.failed and same_route and same_place and _control_shows_it(run, case, route)
+        trial, sighting = run.triage.examine(case.subject, trial, FURTHER_FAULTS if is_met else 0)
     run.record(case.name, CASES, trial, sighting)
     if trial.passed and same_route and same_place:
         run.recorder.replayed.add(stored.id)
     if case.earlier:
         run.guests.session(route.guest, route.runtime).retire_worker()
     return trial, sighting
+
+
+def _control_shows_it(run: Run, case: StoredCase, route: Route) -> bool:
+    """Whether the control has the stored fault, and that is a known one."""
+    stored, control = case.finding, route.on_control
+    other = control != route and run.triage.known.entry_for(stored) and run.triage.reruns.attempt(control, case.subject)
+    return bool(other and (other.verdict, other.symptom) == (stored.verdict, stored.symptom))

@@ -18,20 +18,16 @@ SHIPPED = {path.parent: json.loads(path.read_text()) for path in REPO.glob("case
 
 
 def test_a_fresh_clone_is_green(engine, tmp_path):
-    options = [
-        "--arch=s390x",
-        f"--engine={engine}",
-        f"--report-dir={tmp_path}/archdiff-report",
-        "-p",
-        "no:cacheprovider",
-    ]
-    process = start("pytest", REPO, "-v", *options)
+    """The engines share the job: one has the generated models, and the other the stored cases and one family."""
+    share = "test_family" if engine == "qemu" else "not test_family or batchnorm-first"
+    options = ["--arch=s390x", f"--engine={engine}", f"--report-dir={tmp_path}/archdiff-report", "-k", share]
+    process = start("pytest", REPO, "-v", *options, "-p", "no:cacheprovider")
     ran = finish(process, tmp_path)
     assert ran.status == 0, ran.output
     assert "test_family[batchnorm-first-onnx-onnxruntime-s390x]" in ran.output and "xfailed" in ran.output
     assert "tests/" not in ran.output
     passed = {cell["family"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")}
-    assert passed >= {*FOUR_FAMILIES.split(","), "random", "fusion"}
+    assert passed >= ({*FOUR_FAMILIES.split(","), "random", "fusion"} if engine == "qemu" else {"cases"})
     assert ran.report["environments"]["opencv@s390x"]["engine"] == engine
     assert ran.findings and all(finding["known"] and finding["reason"] for finding in ran.findings)
     assert not ran.report["no_longer_seen"]
