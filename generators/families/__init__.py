@@ -13,6 +13,7 @@ from archdiff.generators.families.empty_scale import empty_scale
 from archdiff.generators.families.fusion import fusion_models
 from archdiff.generators.families.int8 import int8_models
 from archdiff.generators.families.keras_layers import keras_layer_models
+from archdiff.generators.families.kernels import kernel_models
 from archdiff.generators.families.large import large_models
 from archdiff.generators.families.narrow import narrow_models
 from archdiff.generators.families.old_opsets import old_opset_models
@@ -33,6 +34,7 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "tensor-list": tensor_list,
     "random": random_models,
     "fusion": fusion_models,
+    "kernels": kernel_models,
     "large": large_models,
     "dynamic": dynamic_models,
     "narrow": narrow_models,
@@ -53,6 +55,7 @@ CORE_FAMILIES = ("batchnorm-first", "empty-scale", "zoomed-interp", "reshape-pad
 OPEN_FAMILIES = {
     "random": 7,
     "fusion": 5,
+    "kernels": 3,
     "large": 1,
     "dynamic": 2,
     "narrow": 2,
@@ -72,7 +75,7 @@ ONLY_DIALECT = dict.fromkeys(OPEN_FAMILIES.keys() - {"random", "large", "text", 
     "keras-layers": "keras",
 }
 """Fusion's patterns are those of ONNX optimizers, and the other writers lack what these families draw."""
-STEERED = ("random", "fusion", "large", "dynamic", "old-opsets")
+STEERED = ("random", "fusion", "large", "kernels", "dynamic", "old-opsets")
 """Those whose focus `Steering` should choose."""
 AIMED = ("random", "large", "dynamic")
 """Those that follow `Focus.ops`."""

@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -64,7 +64,7 @@ class Guide:
             yield subject, CORPUS
 
     def next(self, index: int) -> tuple[GraphSubject, str]:
-        source = self._choose(self._sources)
+        source = self._choose(self._sources, self._drawer.turns)
         if source == VARIED:
             if subject := self._varied(index):
                 return subject, VARIED
@@ -73,10 +73,11 @@ class Guide:
         is_wished = source == BY_OP and self._ops and not self._drawer.focuses[source][0].ops and index % 2
         return self._drawer.draw(source, index, index // 2, self._choose(self._ops) if is_wished else ""), source
 
-    def _choose(self, records: dict[str, _Record]) -> str:
-        if self._rng.random() < EXPLORING:
-            return self._rng.choice(list(records))
-        return self._rng.choices(list(records), [record.rate**2 + 1e-9 for record in records.values()])[0]
+    def _choose(self, records: dict[str, _Record], turns: Mapping[str, int] | None = None) -> str:
+        """`turns` are the shares of an unguided run, which hold until the records say otherwise."""
+        power = 0 if self._rng.random() < EXPLORING else 2
+        weights = [(turns or {}).get(name, 1) * record.rate**power + 1e-9 for name, record in records.items()]
+        return self._rng.choices(list(records), weights)[0]
 
     def _varied(self, index: int) -> GraphSubject | None:
         """Later finds are rarer code, so they are varied more often."""
