@@ -203,7 +203,8 @@ class Guests:
         self, target: Target, tool: type[Tool], connect: Callable[[], Channel], coverage: Coverage | None = None
     ) -> Session:
         name, warmups = f"{tool.name} on {target.name}", warmup.requests(tool, target.arch.name)
-        return Session(name, adapter_on(target, tool), target.arch, connect, self.settings.memory_mb, warmups, coverage)
+        adapter, memory = adapter_on(target, tool), self.settings.memory_mb
+        return Session(name, adapter, target.arch, connect, memory, warmups, coverage, target.is_emulated)
 
     def _self_check(self, image: Image, target: Target, tool: type[Tool]) -> dict[str, Any]:
         """Starting with bytecode writing on also compiles just the modules that the tool uses."""

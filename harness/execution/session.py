@@ -63,11 +63,12 @@ class Session:
         memory_mb: int,
         warmups: Sequence[Request] = (),
         coverage: Coverage | None = None,
+        emulated: bool = False,
     ) -> None:
         """`connect` starts a Python that runs LOADER. Nothing starts before the first request."""
         self.name, self._tool, self._arch, self._connect = name, tool, arch, connect
         self._memory_mb, self._warmups = memory_mb, warmups if tool.fork_safe else ()
-        self.coverage, self.cpu_features = coverage, ""
+        self.coverage, self.cpu_features, self._emulated = coverage, "", emulated
         self.channel: Channel | None = None
         self._hello: dict[str, str] | None = None
         self._in_flight: dict[int, Ticket] = {}
@@ -207,6 +208,7 @@ class Session:
             "class": self._tool.__name__,
             "warmups": len(self._warmups),
             "coverage": self.coverage and ("exact" if self.coverage.exact else "rough"),
+            "emulated": self._emulated,
             "memory": self._memory_mb << 20,
         }
         return json.dumps(config).encode() + b"\n"

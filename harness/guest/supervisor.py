@@ -1,7 +1,8 @@
 """A guest's first process. It forks a worker, watches it, reports its death and forks the next one.
 
 Most of the cost of emulation is QEMU's translation of code. A fork keeps the translations, so the supervisor imports
-the runtime and runs the warm-up models itself where the runtime survives a fork.
+the runtime and runs the warm-up models itself where the runtime survives a fork. For the same reason an emulated
+worker now and then turns into a supervisor of its own copy: a crash then loses only what was translated since.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,6 +26,10 @@ from archdiff.harness.guest.worker import CLOSED, IDLE, RETIRED, Link, Status, W
 
 TICK_MS = 100
 STDERR_TAIL = 16 << 10
+KEEPING = "keeping"
+"""The stage of a worker that has become a supervisor."""
+CHECKPOINTS = (40, 60, 100, 150, 200, 300, 400, 400, 400, 400, 400, 400)
+"""After how many requests each generation of workers does so."""
 
 
 def main(config: dict[str, Any]) -> None:
@@ -41,40 +47,61 @@ def main(config: dict[str, Any]) -> None:
             for _ in range(config["warmups"]):
                 worker.serve_one()
             gc.freeze()
-        while _supervise(worker, config["memory"]):
+        checkpoints = CHECKPOINTS if tool.fork_safe and config["emulated"] else ()
+        while _supervise(worker, config["memory"], checkpoints):
             shutil.rmtree(worker.scratch, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _work(worker: Worker, stderr: int) -> NoReturn:
+def _work(worker: Worker, stderr: int, memory_limit: int, checkpoints: Sequence[int]) -> NoReturn:
     try:
         os.dup2(stderr, 1)
         os.dup2(stderr, 2)
         if not worker.tool.fork_safe:
             worker.start()
+        served, threads = 0, _thread_count() if checkpoints else 0
         while worker.serve_one():
-            pass
+            served += 1
+            # A runtime's threads would be missing from the copy.
+            if threads and served % checkpoints[0] == 0 and _thread_count() == threads:
+                _keep(worker, memory_limit, checkpoints[1:])
+                break
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)
 
 
-def _supervise(worker: Worker, memory_limit: int) -> bool:
+def _thread_count() -> int:
+    """0 where there is no /proc."""
+    return sum(1 for _ in Path(f"/proc/{os.getpid()}/task").glob("*"))
+
+
+def _keep(worker: Worker, memory_limit: int, checkpoints: Sequence[int]) -> None:
+    """Forks workers from this one's state. A retirement ends them all, since it asks for a worker with no past."""
+    outer, worker.status = worker.status, Status()
+    outer.set(KEEPING)
+    while _supervise(worker, memory_limit, checkpoints) and worker.status.get()[0] != RETIRED:
+        shutil.rmtree(worker.scratch, ignore_errors=True)
+    stage = worker.status.get()[0]
+    outer.set(stage if stage in (RETIRED, CLOSED) else IDLE)
+
+
+def _supervise(worker: Worker, memory_limit: int, checkpoints: Sequence[int]) -> bool:
     """Sees one worker through its life, and returns whether another should follow."""
     worker.status.set(IDLE)
     stderr, write_end = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _work(worker, write_end)
+        _work(worker, write_end, memory_limit, checkpoints)
     os.close(write_end)
     wait_status, killed_for, tail = _watch(pid, stderr, worker, memory_limit)
     os.close(stderr)
     stage, request, _ = worker.status.get()
     if stage == CLOSED or killed_for == "hangup":
         return False
-    if stage == IDLE:
+    if stage in (IDLE, KEEPING):
         # It died between requests or inside a frame, so nobody knows where the next frame starts.
         os.write(2, tail + f"\nThe worker ended with wait status {wait_status}.\n".encode())
         return False
@@ -91,6 +118,8 @@ def _watch(pid: int, stderr: int, worker: Worker, memory_limit: int) -> tuple[in
     while True:
         events = dict(poll.poll(TICK_MS))
         stage, request, deadline = worker.status.get()
+        if stage == KEEPING:  # it watches its own worker, and the hangup
+            return os.waitpid(pid, 0)[1], "", b""
         if request not in (tail_request, -1):
             tail, tail_request = b"", request
         chunk = os.read(stderr, 1 << 16) if stderr in events else None

@@ -77,9 +77,10 @@ def native_stack(reruns: Reruns, trial: Trial) -> list[str]:
     """Reruns a crash with the handler that prints the stack."""
     if not trial.outcome.signal:
         return []
-    stderr = reruns.executor.run(trial.route, trial.artifact, trace=True).outcome.stderr
-    reruns.session(trial).retire_worker()  # one that survived would keep the handler
-    lines = stderr.partition(BEGIN)[2].partition(END)[0].split()
+    outcome = reruns.executor.run(trial.route, trial.artifact, trace=True).outcome
+    if outcome.status != "crash":
+        reruns.session(trial).retire_worker()  # it would keep the handler
+    lines = outcome.stderr.partition(BEGIN)[2].partition(END)[0].split()
     frames = [_frame(found) for found in map(FRAME.match, lines) if found]
     # The handler's own frames lie between two runs of libffi's: its call to glibc, and the signal's call to it.
     ends = [index for index in range(1, len(frames)) if "libffi" in frames[index - 1] and "libffi" not in frames[index]]

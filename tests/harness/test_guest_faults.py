@@ -10,6 +10,7 @@ from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.guest.supervisor import CHECKPOINTS
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.triage.explain import native_stack
 from archdiff.harness.triage.reruns import Reruns
@@ -81,6 +82,15 @@ def test_a_crash_does_not_restart_the_guest(guest):
     channel = guest.session.channel
     guest.suffer("segfault")
     assert guest.session.channel is channel
+
+
+def test_a_crash_goes_back_to_a_checkpoint_and_a_retirement_to_the_start(guest):
+    guest.session.retire_worker()
+    trials = [guest.submit(name) for name in ["poison", *["healthy"] * sum(CHECKPOINTS[:2])]]
+    assert all(each.result().passed for each in trials)
+    assert [guest.suffer(name).verdict for name in ("segfault", "abort", "victim")] == ["crash", "crash", "mismatch"]
+    guest.session.retire_worker()
+    assert guest.suffer("victim").verdict == "pass"
 
 
 def test_a_crash_has_a_native_stack(guest):
