@@ -124,6 +124,10 @@ class KnownFindings:
         found = (_first_for(finding, entries) for entries in (self._own, self._shipped, self._earlier))
         return next(filter(None, found), None)
 
+    def entries_for(self, finding: Finding) -> list[Entry]:
+        """Those for its runtime and version, but for the baseline's."""
+        return [each for each in (*self._own, *self._shipped) if each.covers(finding.runtime, finding.version)]
+
     def unseen(self, cells: Iterable[Cell], seen: Collection[str], replayed: Collection[str]) -> list[Unseen]:
         """A run meets few of the shipped faults or of the baseline's, so those count only if their case has passed."""
         ran = {(cell.runtime, cell.version, cell.arch) for cell in cells}

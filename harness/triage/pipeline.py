@@ -29,6 +29,7 @@ from archdiff.harness.triage.signature import needed_ops, needed_storage, signat
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
+SEEN_ONCE = "seen once"
 POLISHED = 16
 """Hypothesis shrinks the models of this many new findings. The cuts have done most of the work by then."""
 FURTHER_FAULTS = 2
@@ -190,7 +191,18 @@ class Triage:
         trial, diagnosis, blamed = lead.trial, lead.diagnosis, ""
         if diagnosis.cause == "optimizer":
             blamed = explain.optimizer_pass(self.reruns, diagnosis.bench or trial.route, trial)
-        return sign.signed(lead.small, trial, diagnosis, blamed, self.reruns.executor.version(trial.route))
+        finding = sign.signed(lead.small, trial, diagnosis, blamed, self.reruns.executor.version(trial.route))
+        return replace(finding, id=self._presumed_id(lead, finding) or finding.id)
+
+    def _presumed_id(self, lead: _Lead, finding: Finding) -> str:
+        """Corrupted memory shows differently from run to run, so such a model can often not be reduced."""
+        small = lead.small.subject
+        is_whole = lead.small.unfinished or lead.diagnosis.mechanism == SEEN_ONCE
+        if is_whole and finding.cause == "unknown" and isinstance(small, GraphSubject):
+            for entry in () if self.known.entry_for(finding) else self.known.entries_for(finding):
+                if entry.signature and recognize.may_be_corrupted_by(entry.signature, small, lead.trial):
+                    return entry.id
+        return ""
 
     def _study(self, original: Subject, lead: _Lead, signed: Finding) -> Sighting:
         still_fails = self._still_fails(lead.trial, lead.diagnosis)
@@ -270,7 +282,7 @@ class Triage:
             return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism="state left by earlier models"))
         diagnosis = Diagnosis(evidence=[f"It failed again in {found.repeats} of {retries} fresh workers."])
         if not found.repeats:
-            return _Lead(whole, trial, replace(diagnosis, mechanism="seen once"))
+            return _Lead(whole, trial, replace(diagnosis, mechanism=SEEN_ONCE))
         fails = self._still_fails(trial, diagnosis, anew=True)
 
         def ever_fails(candidate: Subject) -> bool | None:

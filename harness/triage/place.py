@@ -70,6 +70,10 @@ class Placer:
         if self._blames_producer(subject, trial, found) or self._blames_target(subject, trial, found):
             return found
         assert found.bench
+        # A second fault on the target can hide that it takes threads or an earlier run.
+        there = found.bench != trial.route and self._reruns.attempt(found.bench, subject)
+        if there and self._blames_use(subject, there, found):
+            return found
         if (plain := found.bench.unoptimized) and self._passes(plain, subject, "With optimizations off", found):
             found.cause, found.contrast = "optimizer", plain
             return found

@@ -19,10 +19,8 @@ Attempt = tuple[Subject, Trial]
 
 def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
     """True only if the model is right without that fault. False costs a full reduction, and nothing else."""
-    ops = {node.op for node in subject.graph.nodes}
-    has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
     route = trial.route
-    if not (has_ops and allows(signature, symptom_of(trial), route.target.arch.name, route.format.name)):
+    if not _has_ops_and_symptom(signature, subject, trial):
         return False
     if signature.frames or (signature.causes == ("device",) and route.device == CPU):
         return False
@@ -43,6 +41,13 @@ def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial:
     )
 
 
+def may_be_corrupted_by(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
+    """Whether the fault is one that shows in no steady way, and the model holds all that it needs."""
+    is_erratic = "unknown" in signature.causes and required(signature.ops) and not signature.frames
+    has_traits = (next(_without_trait(subject, trait), None) for trait in required(signature.traits))
+    return bool(is_erratic) and _has_ops_and_symptom(signature, subject, trial) and all(has_traits)
+
+
 def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: Trial) -> Attempt | None:
     """A version of the model that fails although it lacks what the signature needs."""
     if _encoding_of(signature):
@@ -59,6 +64,12 @@ def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: 
             version.generated = subject.generated
             return version, other
     return None
+
+
+def _has_ops_and_symptom(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
+    ops = {node.op for node in subject.graph.nodes}
+    has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
+    return has_ops and allows(signature, symptom_of(trial), trial.route.target.arch.name, trial.route.format.name)
 
 
 def _encoding_of(signature: Signature) -> str:

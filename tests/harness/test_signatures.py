@@ -71,6 +71,20 @@ def test_a_new_fault_is_reported_beside_a_known_one(planted, accepted, second, b
     assert not finding.known and second in (*finding.traits, *finding.ops)
 
 
+@pytest.mark.parametrize(
+    ("causes", "attrs", "is_known"), [("unknown", DILATED, True), ("unknown", {}, False), ("runtime", DILATED, False)]
+)
+def test_a_crash_seen_once_is_put_down_only_to_an_erratic_fault_that_the_model_holds(
+    planted, accepted, faulty, monkeypatch, tmp_path, causes, attrs, is_known
+):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    examine = planted("MaxPool:abort_once", replace(accepted, symptoms=("SIGABRT",), causes=(causes,)))
+    assert examine.triage.reruns.attempt(Route(faulty, native(), ONNX), pool(length=5)).passed
+    (tmp_path / "once").touch()
+    finding = examine(pool(**attrs))
+    assert (finding.known, finding.id == accepted.id, finding.traits) == (is_known, is_known, ["seen once"])
+
+
 def test_a_widened_signature_joins_the_ops(planted, accepted):
     assert not planted("dilations:wrong", accepted)(pool("AveragePool", **DILATED)).known
     examine = planted("dilations:wrong", replace(accepted, ops=("MaxPool|AveragePool",)))

@@ -84,6 +84,9 @@ class Faulty(OnnxRuntime):
             ACTS.get(fault, int)()
         if "flaky_device" in faults and "device" in job.options and os.urandom(1)[0] < 180:
             raise ValueError("the device is lost")
+        if "abort_once" in faults and os.path.exists(os.environ["ONCE_MARK"]):
+            os.remove(os.environ["ONCE_MARK"])
+            os.abort()
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= ("victim" in faults and self.poisoned) or ("flaky" in faults and os.urandom(1)[0] < 128)
