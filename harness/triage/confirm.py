@@ -55,8 +55,9 @@ def _runs_unoptimized(reruns: Reruns, subject: Subject, trial: Trial) -> bool:
 
 
 def was_the_machine(trial: Trial, again: Trial) -> bool:
-    """A timeout or a kill that does not come again says nothing about the runtime."""
-    return again.passed and (trial.verdict == "timeout" or trial.outcome.signal == "SIGKILL")
+    """A timeout or a kill that does not come again says nothing about the model."""
+    was_killed = trial.outcome.signal == "SIGKILL" or "memory limit" in trial.outcome.message
+    return not again.failed and (trial.verdict == "timeout" or was_killed)
 
 
 def always_fails(reruns: Reruns, trial: Trial) -> bool:
@@ -83,3 +84,14 @@ def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Un
         history = half
     reruns.session(trial).retire_worker()
     return Unsteadiness(0, history)
+
+
+def control_fails_after(reruns: Reruns, subject: Subject, trial: Trial, earlier: Sequence[Request]) -> bool:
+    control = trial.route.on_control
+    if control == trial.route:
+        return True
+    if (other := reruns.attempt(control, subject)) is None:
+        return False
+    fails = reruns.in_fresh_worker(other, earlier).failed
+    reruns.session(other).retire_worker()
+    return fails

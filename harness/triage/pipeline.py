@@ -25,7 +25,7 @@ from archdiff.harness.triage.reduce import (
     shrink_with_hypothesis,
 )
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import needed_ops, needed_storage, signature_of
+from archdiff.harness.triage.signature import needed_ops, needed_storage, signature_of, untried_traits
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
@@ -105,7 +105,8 @@ class Triage:
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
         lead = self._identify(subject, self._placer.most_direct(subject, trial))
-        if upstream := self._misshapen_head(lead) or self._failing_body(lead):
+        upstream = self._wrong_head(lead) or self._failing_body(lead)
+        if upstream and not self.known.accepts(self._signed(lead)):  # an id that a user has accepted must stay
             lead = self._identify(*upstream)
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
@@ -124,6 +125,8 @@ class Triage:
             storage = needed_storage(reruns, small, diagnosis.bench, trial) if diagnosis.bench else []
             ops = needed_ops(reruns, small, trial, finding.traits)
             finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
+            if not lead.small.unfinished and trial.verdict != "timeout":
+                finding = replace(finding, untried_traits=untried_traits(small, finding.traits))
         if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
             diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
             finding = replace(finding, cause="converter")
@@ -150,15 +153,15 @@ class Triage:
         other = other.judged_like(trial)
         return _Lead(small, other, self._placer.diagnose(small.subject, other))
 
-    def _misshapen_head(self, lead: _Lead) -> tuple[Subject, Trial] | None:
-        """A wrong shape upsets whichever op comes next, and is still one fault. A crash stays a finding of its own."""
+    def _wrong_head(self, lead: _Lead) -> tuple[Subject, Trial] | None:
+        """A wrong result upsets whichever op comes next, and is still one fault. A crash stays a finding of its own."""
         small, trial = lead.small.subject, lead.trial
         if lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch") or small.size > TRY_EACH_NODE_UP_TO:
             return None
         for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
             # The bench first, since a head may meet a second and slower fault on the target.
             others = (self.reruns.attempt(route, head) for route in (lead.diagnosis.bench or trial.route, trial.route))
-            if all((other := each) and each.symptom == "shape" for each in others) and other:
+            if all((other := each) and each.verdict == "mismatch" for each in others) and other:
                 return head, other
         return None
 
@@ -195,10 +198,13 @@ class Triage:
         return replace(finding, id=self._presumed_id(lead, finding) or finding.id)
 
     def _presumed_id(self, lead: _Lead, finding: Finding) -> str:
-        """Corrupted memory shows differently from run to run, so such a model can often not be reduced."""
+        """Corrupted memory shows differently from run to run, so reduction cannot tell what such a fault needs."""
         small = lead.small.subject
-        is_whole = lead.small.unfinished or lead.diagnosis.mechanism == SEEN_ONCE
-        if is_whole and finding.cause == "unknown" and isinstance(small, GraphSubject):
+        if (
+            finding.cause == "unknown"
+            and lead.diagnosis.mechanism in ("", SEEN_ONCE)
+            and isinstance(small, GraphSubject)
+        ):
             for entry in () if self.known.entry_for(finding) else self.known.entries_for(finding):
                 if entry.signature and recognize.may_be_corrupted_by(entry.signature, small, lead.trial):
                     return entry.id
@@ -254,7 +260,9 @@ class Triage:
         if trial.route.device != CPU and found.repeats:
             lead.diagnosis.cause = "device"
             lead.diagnosis.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
-        elif not found.earlier:
+        elif found.earlier:
+            lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)
+        else:
             diagnosis, small = lead.diagnosis, lead.small.subject
             diagnosis.shared = self._placer.control_fails(small, trial.route, diagnosis, confirm.RETRIES)
             if confirm.needs_threads(self.reruns, lead.trial):

@@ -102,13 +102,19 @@ def needed_storage(reruns: Reruns, small: Subject, bench: Route, trial: Trial) -
     return [trait for trait, other in others if other and not other.fails_like(trial)]
 
 
+def untried_traits(small: Subject, needed: Collection[str]) -> list[str]:
+    """Reduction takes away every trait that it can, so those that are left could not be tried."""
+    edits = simplify.edits(small.model) if isinstance(small, GraphSubject) else ()
+    return sorted({edit.trait for edit in edits} - {"", *needed})
+
+
 def covers(signature: Signature, finding: Finding) -> bool:
     return (
         allows(signature, symptom_of(finding), arch_of(finding), finding.format)
         and (not signature.causes or finding.cause in signature.causes)
         and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
         and any(_are_all(signature.ops, ops) for ops in _spellings(signature, finding))
-        and _are_all(signature.traits, finding.traits)
+        and _are_all(signature.traits, finding.traits, finding.untried_traits)
         and all(any(frame in line for line in finding.stack) for frame in signature.frames)
     )
 
@@ -128,9 +134,9 @@ def required(patterns: Sequence[str]) -> list[str]:
     return [each for each in patterns if each != ANY and not each.endswith("?")]
 
 
-def _are_all(patterns: Sequence[str], names: Collection[str]) -> bool:
-    """Whether each required pattern has its name, and each name its pattern."""
-    has_all = all(any(fits(pattern, name) for name in names) for pattern in required(patterns))
+def _are_all(patterns: Sequence[str], names: Collection[str], spare: Collection[str] = ()) -> bool:
+    """Whether each required pattern has its name, or a spare one, and each name its pattern."""
+    has_all = all(any(fits(pattern, name) for name in (*names, *spare)) for pattern in required(patterns))
     return has_all and all(any(fits(pattern.removesuffix("?"), name) for pattern in patterns) for name in names)
 
 

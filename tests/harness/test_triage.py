@@ -99,12 +99,19 @@ def test_an_error_that_follows_from_a_wrong_shape_belongs_to_that_finding(plante
     assert [row.verdict for row in examine.run.recorder.report.results] == ["error", "mismatch"]
 
 
+def test_an_error_that_follows_from_wrong_values_belongs_to_that_finding(planted):
+    examine = planted("Tanh:wrong,Neg:choke")
+    finding = examine(chain("Tanh", "Neg")).finding
+    assert (finding.ops, finding.symptom, finding.id) == (["Tanh"], "values", examine(chain("Tanh")).finding.id)
+
+
 def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
     examine = planted("Abs:poison,Tanh:victim")
     for op in ("Neg", "Abs", "Floor"):
         assert examine(chain(op)) is None
     sighting = examine(chain("Tanh"))
     assert (sighting.finding.stability, len(sighting.earlier)) == ("depends-on-earlier-models", 1)
+    assert not sighting.finding.is_ports  # native is its own control
     assert examine(chain("Tanh")) is None
     write_case(tmp_path / "case", pack(sighting, {}))
     run = planted("Abs:poison,Tanh:victim").run

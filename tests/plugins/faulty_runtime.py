@@ -91,9 +91,9 @@ class Faulty(OnnxRuntime):
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= ("victim" in faults and self.poisoned) or ("flaky" in faults and os.urandom(1)[0] < 128)
         self.poisoned |= "poison" in faults
+        if "choke" in faults and (wrong or "misshapen" in faults):
+            raise ValueError("the shapes do not match")
         if "misshapen" in faults:
-            if "choke" in faults:
-                raise ValueError("the shapes do not match")
             return [output.T for output in outputs]
         if "huge" in faults:
             return [outputs[0].ravel()[:1].repeat(1 << 25)]
