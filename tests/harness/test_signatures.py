@@ -87,8 +87,8 @@ def test_a_crash_seen_once_is_put_down_only_to_an_erratic_fault_that_the_model_h
 
 def test_a_trait_that_the_model_cannot_do_without_counts_for_a_signature(planted, accepted):
     entry = replace(accepted, traits=("dilations", "auto_pad", "*"))
-    too_short_unpadded = pool(length=2, auto_pad="SAME_UPPER", dilations=(3,))
-    finding = planted("dilations:wrong", entry)(too_short_unpadded)
+    too_short_unpadded = pool(length=2, auto_pad="SAME_UPPER", **DILATED)
+    finding = planted("dilations:wrong,pads:raise", entry)(too_short_unpadded)
     assert (finding.traits, finding.untried_traits) == (["dilations"], ["auto_pad"])
     assert covers(entry.signature, finding)
     assert not covers(entry.signature, planted("dilations:wrong")(pool(**DILATED)))
