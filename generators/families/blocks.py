@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from hypothesis.strategies import SearchStrategy
@@ -11,12 +12,15 @@ from hypothesis.strategies import SearchStrategy
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor, built
 from archdiff.generators.families.steps import first_success, menu_of
-from archdiff.generators.focus import Focus
+from archdiff.generators.focus import OLDEST_OPSET, Focus
 from archdiff.generators.growth import is_damped, require_expressible
 from archdiff.generators.model import Model
 from archdiff.generators.ops.attention import MILD
 from archdiff.generators.ops.detection import suppressed
 from archdiff.generators.ops.reductions import add_reduction
+
+MASKED = -100
+"""Real models have -10000, but that would multiply the error bound of the mask until nothing is checked."""
 
 
 def block_models(focus: Focus) -> SearchStrategy[Model]:
@@ -24,10 +28,16 @@ def block_models(focus: Focus) -> SearchStrategy[Model]:
 
 
 def _build(b: Builder) -> Model:
-    return b.finish(first_success(b, _block))
+    model = b.finish(first_success(b, _block))
+    if not b.old_opset:
+        return model
+    # Exports leave the batch and the length open, and with fixed ones another rewrite comes first.
+    inputs = tuple(replace(x, dynamic_batch=False, dynamic_axes=(0, 1)) for x in model.graph.inputs)
+    return Model.of(replace(model.graph, inputs=inputs))
 
 
 def _block(b: Builder) -> Tensor:
+    b.old_opset = 0
     y = b.choice(_BLOCKS)(b)
     require(not is_damped(b, 0), "a known fault")
     require_expressible(b)
@@ -75,20 +85,39 @@ def _tokens(b: Builder, width: int) -> Tensor:
 def _self_attention(b: Builder) -> Tensor:
     heads, size = b.choice((2, 1, 4)), b.width((4, 8, 3), 32)
     x = _tokens(b, heads * size)
-    x = _normalized(b, x) if b.one_in(2) else x
+    y = _attended(b, _normalized(b, x) if b.one_in(2) else x, heads, masked=bool(b.integer(0, 2)))
+    return _normalized(b, y) if b.one_in(2) else y
+
+
+def _encoder(b: Builder) -> Tensor:
+    """BERT's embeddings and first attention. Optimizers know them in opset 12, in which BERT was exported."""
+    if not b.nodes and not b.plain and b.integer(0, 2):
+        b.opset, b.old_opset = OLDEST_OPSET, 12
+    heads, size, shape = b.choice((2, 4)), b.width((4, 8), 32), (b.choice((1, 2)), b.width((3, 4, 9), 128))
+    words, segments = (
+        b.add("Gather", b.weights((rows, heads * size), style=MILD), b.input(shape, "int64", (0, rows - 1)))
+        for rows in (11, 2)
+    )
+    places = b.input(shape, "int64", (0, shape[1] - 1))
+    positions = b.add("Gather", b.weights((shape[1], heads * size), style=MILD), places)
+    x = _normalized(b, b.add("Add", b.add("Add", words, positions), segments))
+    return _attended(b, x, heads, masked=True)
+
+
+def _attended(b: Builder, x: Tensor, heads: int, masked: bool) -> Tensor:
+    size = x.shape[-1] // heads
     q, k, v = (
         b.add("Transpose", b.add("Reshape", _dense(b, x, heads * size), b.ints([0, 0, heads, size])), perm=order)
         for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
     )
     scores = b.add("Div", b.add("MatMul", q, k), _number(b, math.sqrt(size)))
-    if b.integer(0, 2):
+    if masked:
         lengths = b.data((x.shape[0], 1), "int64", (1, x.shape[1]))
         mask = b.feed((np.arange(x.shape[1]) < lengths).astype(np.int64))
         mask = b.cast(b.add("Unsqueeze", b.add("Unsqueeze", mask, b.ints([1])), b.ints([2])), "float32")
-        scores = b.add("Add", scores, b.add("Mul", b.add("Sub", _number(b, 1), mask), _number(b, -10000)))
+        scores = b.add("Add", scores, b.add("Mul", b.add("Sub", _number(b, 1), mask), _number(b, MASKED)))
     mixed = b.add("Transpose", b.add("MatMul", b.add("Softmax", scores, axis=3), v), perm=(0, 2, 1, 3))
-    y = b.add("Add", _dense(b, b.add("Reshape", mixed, b.ints([0, 0, heads * size])), heads * size), x)
-    return _normalized(b, y) if b.one_in(2) else y
+    return b.add("Add", _dense(b, b.add("Reshape", mixed, b.ints([0, 0, heads * size])), heads * size), x)
 
 
 def _feed_forward(b: Builder) -> Tensor:
@@ -181,6 +210,6 @@ def _pipeline(b: Builder) -> Tensor:
 
 
 _BLOCKS: tuple[Callable[[Builder], Tensor], ...] = (
-    *(_feed_forward, _self_attention, _self_attention, _inverted_residual, _inverted_residual, _residual),
+    *(_feed_forward, _self_attention, _encoder, _inverted_residual, _inverted_residual, _residual),
     *(_recurrent_cell, _detections, _pipeline),
 )

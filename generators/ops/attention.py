@@ -112,7 +112,7 @@ def attention(call: Call) -> list[Bounded]:
     return [merged(y) if flat else y, k, v]
 
 
-def _draw_padding(b: Builder, batch: int, keys: int) -> Tensor | None:
+def draw_padding(b: Builder, batch: int, keys: int) -> Tensor | None:
     """Each sequence's length, or a flag for each key."""
     if not b.one_in(2):
         return None
@@ -137,7 +137,7 @@ def draw_packed(b: Builder, op: str, x: Tensor) -> Tensor:
     x = tokens(b, x, b.width((x.shape[2],), 128))
     (batch, length, width), hidden = x.shape, heads * size
     weights = b.parameter((width, 3 * hidden), x.dtype, (-(width**-0.5), width**-0.5))
-    bias, mask = b.weights((3 * hidden,), x.dtype, MILD), _draw_padding(b, batch, length)
+    bias, mask = b.weights((3 * hidden,), x.dtype, MILD), draw_padding(b, batch, length)
     added = b.input((batch, heads, length, length), x.dtype, MILD) if b.one_in(4) else None
     return b.add(
         op, x, weights, bias, mask, None, added, num_heads=heads, unidirectional=b.maybe(1), scale=b.maybe(0.25)
@@ -149,10 +149,14 @@ def packed_attention(call: Call) -> Bounded:
     """It projects its input to queries, keys and values itself."""
     require(call.optional(4) is None, "a cache is not modelled")
     start = bounds.widened(call[2], call[0].shape[2] * bounds.UNIT[call[0].dtype] * np.abs(call[2].value))
-    projected = bounds.plus(call.using("MatMul", call[0], call[1]), start)
+    return projected_attention(call, bounds.plus(call.using("MatMul", call[0], call[1]), start), call.optional(5), 3)
+
+
+def projected_attention(call: Call, projected: Bounded, bias: Bounded | None, padding_position: int) -> Bounded:
+    """Queries, keys and values lie side by side on the last axis."""
     parts = (moved(lambda v, i=i: np.split(v, 3, -1)[i], projected) for i in range(3))
     q, k, v = (in_heads(x, call.attrs["num_heads"]) for x in parts)
-    return merged(_attended(call, q, k, v, call.optional(5), _unpadded(call, 3, q, k)))
+    return merged(_attended(call, q, k, v, bias, _unpadded(call, padding_position, q, k)))
 
 
 def draw_multi_head(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -164,7 +168,7 @@ def draw_multi_head(b: Builder, op: str, x: Tensor) -> Tensor:
     bias = b.weights((3 * hidden,), x.dtype, MILD) if b.one_in(2) else None
     added = b.input((b.choice((batch, 1)), heads, length, past + keys), x.dtype, MILD) if b.one_in(4) else None
     cache = [b.input((batch, heads, past, size), x.dtype, MILD) for _ in range(2 if past else 0)]
-    inputs = (q, k, v, bias, _draw_padding(b, batch, past + keys), added, *cache)
+    inputs = (q, k, v, bias, draw_padding(b, batch, past + keys), added, *cache)
     causal = b.maybe(1) if keys == length else None
     return b.add_many(op, 3 if past else 1, *inputs, num_heads=heads, unidirectional=causal, scale=b.maybe(0.25))[0]
 

@@ -10,7 +10,9 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, require
 from archdiff.generators.builder import MAX_LARGE_ELEMENTS, Builder, Tensor
+from archdiff.generators.dtypes import FLOATS
 from archdiff.generators.registry import Call, op
+from archdiff.generators.schemas import CONTRIB
 from archdiff.generators.values import Shape
 
 _COLUMNS = (2, 3, 1, 4, 5, 8, 17, 33)
@@ -137,3 +139,20 @@ def det(call: Call) -> Bounded:
     rows = np.linalg.norm(x.value, axis=-1)
     carried = (rows + np.linalg.norm(drift, axis=-1)).prod(-1) - rows.prod(-1)
     return bounds.rounded(np.linalg.det(x.value), x.dtype, carried, steps=math.factorial(min(n, 4)) + n)
+
+
+def draw_inverse(b: Builder, op: str, x: Tensor) -> Tensor:
+    """Far from singular, with its rows in any order so that elimination must pivot."""
+    n = b.choice((3, 1, 2, 5, 9, 20, 40))
+    data = b.data((*x.shape[:-2][:1], n, n), "float64", (-1, 1)) / n + 2 * np.eye(n)
+    return b.add(op, b.feed(data[..., np.argsort(b.data((n,))), :].astype(x.dtype)))
+
+
+@op(f"{CONTRIB}Inverse", draw=draw_inverse, dtypes=FLOATS, ranks=(2, 3), empty=False, group="rare")
+def inverse(call: Call) -> Bounded:
+    x, n = call[0], call[0].shape[-1]
+    require(x.shape[-2] == n and np.all(np.linalg.cond(x.value) < 10), "only a well-conditioned matrix is modelled")
+    value = np.linalg.inv(x.value)
+    # It is the inverse of a matrix that is off by this much. Elements hardly grow in one so far from singular.
+    drift = 4 * n * bounds.UNIT[x.dtype] * np.abs(x.value).max() + bounds.error_of(x)
+    return bounds.rounded(value, x.dtype, 2 * np.abs(value) @ drift @ np.abs(value))

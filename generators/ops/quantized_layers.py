@@ -31,7 +31,7 @@ _SEVEN_BITS = (-64, 63)
 """Quantizers keep weights to these for CPUs whose sums of two products saturate; ONNX's own ops get the full range."""
 
 
-def _grid(b: Builder, dtype: str) -> tuple[Tensor, Tensor]:
+def draw_grid(b: Builder, dtype: str) -> tuple[Tensor, Tensor]:
     return draw_scale(b), draw_zero_point(b, dtype)
 
 
@@ -51,7 +51,7 @@ def _on_grid(call: Call, y: Bounded, position: int, like: Bounded) -> Bounded:
 
 def draw_binary(b: Builder, op: str, x: Tensor) -> Tensor:
     other = b.operand(b.broadcastable(x.shape), x.dtype, "full")
-    return b.add(op, x, *_grid(b, x.dtype), other, *_grid(b, x.dtype), *_grid(b, x.dtype))
+    return b.add(op, x, *draw_grid(b, x.dtype), other, *draw_grid(b, x.dtype), *draw_grid(b, x.dtype))
 
 
 @layer(f"{QLINEAR}Add", f"{QLINEAR}Mul", draw=draw_binary, edges=("full",), weight=2)
@@ -60,7 +60,7 @@ def binary(call: Call) -> Bounded:
 
 
 def draw_unary(b: Builder, op: str, x: Tensor) -> Tensor:
-    name, attrs, result = op.removeprefix(QLINEAR), dict[str, Any](), _grid(b, x.dtype)
+    name, attrs, result = op.removeprefix(QLINEAR), dict[str, Any](), draw_grid(b, x.dtype)
     if name == "LeakyRelu":
         attrs["alpha"] = b.maybe(0.1, 0.5)
     elif name == "AveragePool":
@@ -70,7 +70,7 @@ def draw_unary(b: Builder, op: str, x: Tensor) -> Tensor:
         attrs = {"axis": b.axis(x.rank), "opset": 13} if name == "Softmax" else {}
     if "Pool" in name:
         attrs["channels_last"] = 0 if name == "AveragePool" else b.choice((0, 1))
-    return b.add(op, x, *_grid(b, x.dtype), *result, **attrs)
+    return b.add(op, x, *draw_grid(b, x.dtype), *result, **attrs)
 
 
 @layer(f"{QLINEAR}Sigmoid", f"{QLINEAR}LeakyRelu", f"{QLINEAR}Softmax", draw=draw_unary, edges=("full",))
@@ -87,7 +87,9 @@ def unary(call: Call) -> Bounded:
 
 def draw_concat(b: Builder, op: str, x: Tensor) -> Tensor:
     other = b.operand(x.shape, x.dtype, "full")
-    return b.add(op, *_grid(b, x.dtype), x, *_grid(b, x.dtype), other, *_grid(b, x.dtype), axis=b.axis(x.rank))
+    return b.add(
+        op, *draw_grid(b, x.dtype), x, *draw_grid(b, x.dtype), other, *draw_grid(b, x.dtype), axis=b.axis(x.rank)
+    )
 
 
 @layer(f"{QLINEAR}Concat", draw=draw_concat, main=2)
@@ -98,7 +100,7 @@ def concat(call: Call) -> Bounded:
 
 def draw_where(b: Builder, op: str, x: Tensor) -> Tensor:
     condition, other = b.operand(x.shape, "bool"), b.operand(x.shape, x.dtype, "full")
-    return b.add(op, condition, x, *_grid(b, x.dtype), other, *_grid(b, x.dtype), *_grid(b, x.dtype))
+    return b.add(op, condition, x, *draw_grid(b, x.dtype), other, *draw_grid(b, x.dtype), *draw_grid(b, x.dtype))
 
 
 @layer(f"{QLINEAR}Where", draw=draw_where, main=1)
@@ -106,19 +108,19 @@ def where(call: Call) -> Bounded:
     return _on_grid(call, call.using("Where", call[0], _real(call, 1), _real(call, 4)), 7, call[1])
 
 
-def _draw_weights(b: Builder, shape: tuple[int, ...], columns: int, dtype: str) -> tuple[Tensor, Tensor, Tensor]:
+def draw_weights(b: Builder, shape: tuple[int, ...], columns: int, dtype: str) -> tuple[Tensor, Tensor, Tensor]:
     """With their scale and zero point, for all columns or for each."""
     each = (columns,) if b.one_in(2) else ()
     weights = b.parameter(shape, dtype, _SEVEN_BITS if dtype == "int8" else "full")
     return weights, draw_scale(b, each), b.constant(np.full(each, 0 if dtype == "int8" else 120), dtype)
 
 
-def _scaled_product(sums: Bounded, scales: tuple[Bounded, Bounded], bias: Bounded | None) -> Bounded:
+def scaled_product(sums: Bounded, scales: tuple[Bounded, Bounded], bias: Bounded | None) -> Bounded:
     y = bounds.times(converted(sums, FLOAT32), bounds.times(*scales))
     return y if bias is None else bounds.plus(y, bias)
 
 
-def _integer_sums(x: Bounded, x_zero: Bounded, weights: Bounded, zero: Bounded) -> Bounded:
+def integer_sums(x: Bounded, x_zero: Bounded, weights: Bounded, zero: Bounded) -> Bounded:
     require(x.dtype == x_zero.dtype and weights.dtype == zero.dtype and zero.dtype.name in BYTES, "bytes")
     return bounds.bilinear(np.matmul, centered(x, x_zero), centered(weights, zero), x.shape[-1])
 
@@ -126,23 +128,23 @@ def _integer_sums(x: Bounded, x_zero: Bounded, weights: Bounded, zero: Bounded) 
 def draw_gemm(b: Builder, op: str, x: Tensor) -> Tensor:
     columns, flip = draw_columns(b, x.shape), b.maybe(1)
     shape = (columns, x.shape[1]) if flip else (x.shape[1], columns)
-    weights = _draw_weights(b, shape, columns, b.choice(("int8", x.dtype)))
+    weights = draw_weights(b, shape, columns, b.choice(("int8", x.dtype)))
     bias = b.weights((columns,), "int32", (-5000, 5000)) if b.one_in(2) else None
     result = (b.constant(b.choice((4.0, 0.77)), "float32"), draw_zero_point(b, x.dtype)) if b.integer(0, 2) else ()
-    return b.add(op, x, *_grid(b, x.dtype), *weights, bias, *result, transB=flip)
+    return b.add(op, x, *draw_grid(b, x.dtype), *weights, bias, *result, transB=flip)
 
 
 @layer(f"{CONTRIB}QGemm", draw=draw_gemm, ranks=(2, 2), edges=("full",), weight=2)
 def gemm(call: Call) -> Bounded:
     require(not call.optional(6) or call[6].dtype == bounds.INT32, "the bias is int32")
-    sums = _integer_sums(call[0], call[2], moved(np.transpose, call[3]) if call.attr("transB") else call[3], call[5])
-    y = _scaled_product(bounds.plus(sums, call[6]) if call.optional(6) else sums, (call[1], call[4]), None)
+    sums = integer_sums(call[0], call[2], moved(np.transpose, call[3]) if call.attr("transB") else call[3], call[5])
+    y = scaled_product(bounds.plus(sums, call[6]) if call.optional(6) else sums, (call[1], call[4]), None)
     return _on_grid(call, y, 7, call[0]) if call.optional(7) else y
 
 
 def draw_to_float(b: Builder, op: str, x: Tensor) -> Tensor:
     shape = (x.shape[-1], draw_columns(b, x.shape))
-    weights, scale, zero = _draw_weights(b, shape, shape[1], "int8" if x.dtype == "int8" else b.choice(BYTES))
+    weights, scale, zero = draw_weights(b, shape, shape[1], "int8" if x.dtype == "int8" else b.choice(BYTES))
     bias = b.weights(shape[1:]) if b.one_in(2) else None
     if x.is_float:
         return b.add(op, x, weights, scale, zero, bias)
@@ -151,10 +153,32 @@ def draw_to_float(b: Builder, op: str, x: Tensor) -> Tensor:
 
 @layer(f"{CONTRIB}MatMulIntegerToFloat", draw=draw_to_float, ranks=(2, 3), edges=("full",))
 def to_float(call: Call) -> Bounded:
-    return _scaled_product(_integer_sums(call[0], call[4], call[1], call[5]), (call[2], call[3]), call.optional(6))
+    return scaled_product(integer_sums(call[0], call[4], call[1], call[5]), (call[2], call[3]), call.optional(6))
 
 
 @layer(f"{CONTRIB}DynamicQuantizeMatMul", draw=draw_to_float, dtypes=("float32",), ranks=(2, 3))
 def dynamic_matmul(call: Call) -> Bounded:
     x, scale, zero = dynamic_quantize(call)
-    return _scaled_product(_integer_sums(x, zero, call[1], call[3]), (scale, call[2]), call.optional(4))
+    return scaled_product(integer_sums(x, zero, call[1], call[3]), (scale, call[2]), call.optional(4))
+
+
+def draw_pool(b: Builder, op: str, x: Tensor) -> Tensor:
+    if b.one_in(2):  # enough channels for the vector loops
+        x = b.input((*x.shape[:-1], b.choice((8, 17, 40))), x.dtype, "full")
+    return b.add(op, x, **draw_window(b, x.shape[1:-1], dilated=False, pool=True))
+
+
+@layer(f"{CONTRIB}NhwcMaxPool", draw=draw_pool, ranks=(3, 5), edges=("full",))
+def channels_last_pool(call: Call) -> Bounded:
+    y = call.using("MaxPool", moved(lambda v: np.moveaxis(v, -1, 1), call[0]), **call.attrs)
+    return moved(lambda v: np.moveaxis(v, 1, -1), y)
+
+
+def draw_wide_product(b: Builder, op: str, x: Tensor) -> Tensor:
+    return b.add(op, x, b.parameter((x.shape[-1], draw_columns(b, x.shape)), "int16", (-999, 999)))
+
+
+@layer(f"{CONTRIB}MatMulInteger16", draw=draw_wide_product, dtypes=("int16",), ranks=(2, 3))
+def wide_product(call: Call) -> Bounded:
+    require(call[0].dtype == call[1].dtype == np.int16, "only signed numbers are modelled")
+    return call.using("MatMul", *(converted(x, bounds.INT32) for x in call.tensors))

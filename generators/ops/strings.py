@@ -16,10 +16,12 @@ from archdiff.generators.dtypes import STRING
 from archdiff.generators.ops.arithmetic import partner
 from archdiff.generators.ops.predictions import distinct, numbers
 from archdiff.generators.registry import Call, op
+from archdiff.generators.schemas import CONTRIB
 
 on_text = partial(op, dtypes=("string",), group="text")
 _PATTERNS = (r"[a-z]+", r"c.t|dog", r"\w*", r"(?i)cat", r".*\s.*", r"[^,]*(,[^,]*){2,}", r".{2,3}", r"(\w+ )+", r"\d?")
 """RE2 and Python read these alike."""
+_TOKENS = ("[a-zA-Z0-9_]+", "[a-z]+", "[^ ]+")
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _LOCALE = "C"
 """The only one that every machine has. It knows the cases of ASCII alone."""
@@ -71,6 +73,32 @@ def normalized(call: Call) -> Bounded:
     stopwords = set(map(folded, call.attr("stopwords", ())))
     kept = [changed(text) for text in x.flat if folded(text) not in stopwords] or [""]
     return exact(np.array(kept, STRING).reshape(*x.shape[:-1], -1))
+
+
+def draw_tokenizer(b: Builder, op: str, x: Tensor) -> Tensor:
+    if b.one_in(2):
+        cut: dict[str, object] = {"tokenexp": b.choice(_TOKENS), "mincharnum": b.choice((1, 2))}
+    else:
+        separators = b.choice(([" "], [" ", ","], [""]))
+        cut = {"separators": separators, "mincharnum": b.choice((1, 2)) if all(separators) else 1}
+    return b.add(op, x, mark=b.integer(0, 1), pad_value="#", **cut)
+
+
+@on_text(f"{CONTRIB}Tokenizer", draw=draw_tokenizer, ranks=(1, 2), empty=False)
+def tokenized(call: Call) -> Bounded:
+    """scikit-learn's text pipelines start with it."""
+    x, separators = call.known(0), call.attr("separators")
+
+    def tokens(text: str) -> list[str]:
+        found = re.split("|".join(separators), text) if separators else re.findall(call.attrs["tokenexp"], text)
+        return [token for token in found if len(token) >= call.attrs["mincharnum"]]
+
+    rows = list(map(tokens, x.flat))
+    require(x.ndim in (1, 2) and any(rows), "a batch without tokens is not modelled")
+    rows = [["\x02", *row, "\x03"] if call.attrs["mark"] else row for row in rows]
+    width = max(map(len, rows))
+    padded = [row + [call.attrs["pad_value"]] * (width - len(row)) for row in rows]
+    return exact(np.array(padded, STRING).reshape(*x.shape, width))
 
 
 def draw_tf_idf(b: Builder, op: str, x: Tensor) -> Tensor:

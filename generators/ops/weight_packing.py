@@ -13,6 +13,13 @@ from archdiff.generators.registry import Call, op
 from archdiff.generators.schemas import CONTRIB
 
 _SCALES = (0.002, 0.03)
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_CODE_BOOKS = ((*_FP4, *(-each for each in _FP4)), _NF4)
+"""What the 16 codes of bitsandbytes stand for, by quant_type."""
 
 
 def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
@@ -68,14 +75,30 @@ def matmul(call: Call) -> Bounded:
     return bounds.plus(y, call[5]) if call.optional(5) else y
 
 
+def draw_coded_matmul(b: Builder, op: str, x: Tensor) -> Tensor:
+    inner, columns, block = x.shape[-1], draw_columns(b, x.shape), b.choice((16, 32, 64, 128, 256))
+    codes = b.weights((-(-inner * columns // 2),), "uint8", "full")
+    largest = b.weights((-(-inner * columns // block),), x.dtype, (0.1, 2))
+    return b.add(op, x, codes, largest, K=inner, N=columns, block_size=block, quant_type=b.integer(0, 1))
+
+
+@op(f"{CONTRIB}MatMulBnb4", draw=draw_coded_matmul, dtypes=("float32",), ranks=(2, 3), empty=False, group="transformer")
+def coded_matmul(call: Call) -> Bounded:
+    inner, columns, block, kind = (call.attrs[name] for name in ("K", "N", "block_size", "quant_type"))
+    places, packed = np.arange(inner * columns), call.known(1)
+    require(packed.shape == ((places.size + 1) // 2,) and call[0].shape[-1] == inner, "two codes in each byte")
+    codes = _unpacked(packed, 4)[places ^ 1]  # the first is in the high bits
+    weights = np.array(_CODE_BOOKS[kind])[codes] * call.known(2)[places // block]
+    return call.using("MatMul", call[0], bounds.rounded(weights.reshape(columns, inner).T, call[0].dtype, steps=2))
+
+
 def draw_gather(b: Builder, op: str, x: Tensor) -> Tensor:
     rows, block, blocks = b.choice((3, 1, 10)), b.choice((16, 32)), b.choice((1, 2, 3))
-    dtype = b.choice(("uint4", "int4"))
-    table, ids = b.weights((rows, block * blocks), dtype), b.input(b.shape(2)[:1], "int64", (-rows, rows - 1))
-    scales = b.weights((rows, blocks), x.dtype, _SCALES)
-    return b.add(
-        op, table, ids, scales, b.weights((rows, blocks), dtype), block_size=block, gather_axis=0, quantize_axis=1
-    )
+    dtype = b.choice(("uint4", "int4", "uint8"))
+    table, zeros = (b.weights((rows, width), dtype) for width in (block * blocks, blocks))
+    ids = b.input(b.shape(2)[:1], b.choice(("int64", "int32")), (-rows, rows - 1))
+    attrs = {"block_size": block, "gather_axis": 0, "quantize_axis": 1, "bits": 8 if dtype == "uint8" else None}
+    return b.add(op, table, ids, b.weights((rows, blocks), x.dtype, _SCALES), zeros, **attrs)
 
 
 @op(
@@ -87,7 +110,8 @@ def draw_gather(b: Builder, op: str, x: Tensor) -> Tensor:
     group="transformer",
 )
 def gather(call: Call) -> Bounded:
-    require(call[0].dtype == call[3].dtype and call[0].dtype.name.endswith("int4"), "only 4 bits are modelled")
+    whole = ("uint8",) if call.attr("bits") == 8 else ("int4", "uint4")
+    require(call[0].dtype == call[3].dtype and call[0].dtype.name in whole, "packed bytes are not modelled")
     require((call.attrs["gather_axis"], call.attrs["quantize_axis"]) == (0, 1), "only rows are modelled")
     table = call.using("DequantizeLinear", call[0], call[2], call[3], axis=1, block_size=call.attrs["block_size"])
     return call.using("Gather", table, call[1])
