@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import re
 import sys
 import time
 from collections import deque
@@ -282,10 +283,19 @@ class Session:
         if ticket.mishaps < 2:
             return
         del self._in_flight[number]
+        stage = "convert" if ticket.request.type == "convert" else "run"
+        if name := _fault_signal(stderr):  # a corrupted heap may hold until the model is done
+            ticket.outcome = Outcome("crash", stage, signal=name, message=f"died of {name}", stderr=stderr)
+            return
         if isinstance(error, ChannelLost):
             raise HarnessError(
                 f"{self.name} was lost twice in a row: {error}. Is something killing it, or is the machine out of "
                 f"memory? {stderr[-500:]}".strip()
             ) from error
-        stage = "convert" if ticket.request.type == "convert" else "run"
         ticket.outcome = Outcome("crash", stage, message=f"corrupted the worker's reply: {error}", stderr=stderr)
+
+
+def _fault_signal(stderr: str) -> str:
+    """The signal of a fault, if the supervisor's last words say that its worker died of one."""
+    found = re.search(r"The worker died of (SIG(?:SEGV|ABRT|BUS|ILL|FPE)) between requests\.\s*$", stderr)
+    return found[1] if found else ""

@@ -103,7 +103,8 @@ def _supervise(worker: Worker, memory_limit: int, checkpoints: Sequence[int]) ->
         return False
     if stage in (IDLE, KEEPING):
         # It died between requests or inside a frame, so nobody knows where the next frame starts.
-        os.write(2, tail + f"\nThe worker ended with wait status {wait_status}.\n".encode())
+        end = _obituary(request, stage, wait_status, killed_for, b"")["message"]
+        os.write(2, tail + f"\nThe worker {end} between requests.\n".encode())
         return False
     if stage != RETIRED:
         worker.link.send(wire.encode(_obituary(request, stage, wait_status, killed_for, tail)))

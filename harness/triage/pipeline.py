@@ -110,13 +110,18 @@ class Triage:
             lead = self._identify(*upstream)
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
-            # What the control shows too owes nothing to this worker's past, and a fresh one must translate anew.
-            shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
-            if not shown_elsewhere and not self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial):
+            if self._may_need_a_past(lead, finding) and not self.reruns.in_fresh_worker(lead.trial).fails_like(
+                lead.trial
+            ):
                 return None
             sighting = self._file(lead, finding, lambda signed: self._study(subject, lead, signed))
         is_own = sighting.subject.name == subject.name or lead.small.unfinished
         return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
+
+    def _may_need_a_past(self, lead: _Lead, finding: Finding) -> bool:
+        """A fresh worker must translate all code anew, so it is spared where the failure is explained already."""
+        shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
+        return not (shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding))
 
     def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
         """What is learned here comes after the id, which must stay as it was released."""

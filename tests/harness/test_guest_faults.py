@@ -67,13 +67,20 @@ def test_verdict(guest, fault, verdict, stage, signal_name, said):
     assert len(trial.outcome.stderr) <= 20_000
 
 
-@pytest.mark.parametrize(("fault", "said"), [("scribble", "corrupted the worker's"), ("announce", "over the limit")])
-def test_a_corrupted_reply_is_a_crash(engine, faulty, open_run, fault, said):
+@pytest.mark.parametrize(
+    ("fault", "signal_name", "said"),
+    [
+        ("scribble", "", "corrupted the worker's"),
+        ("announce", "", "over the limit"),
+        ("segfault_in_reply", "SIGSEGV", "died of SIGSEGV"),
+    ],
+)
+def test_a_corrupted_reply_is_a_crash(engine, faulty, open_run, fault, signal_name, said):
     """In an image of this machine's architecture, since it starts the guest three times."""
     run = open_run(engine=engine)
     route = Route(faulty, parse_target(architectures.host().name, run.settings), FORMATS["onnx"])
     trial = Guest(run, route).suffer(fault)
-    assert (trial.verdict, trial.outcome.stage, trial.outcome.signal) == ("crash", "run", "")
+    assert (trial.verdict, trial.outcome.stage, trial.outcome.signal) == ("crash", "run", signal_name)
     assert said in trial.detail
 
 

@@ -6,6 +6,7 @@ import os
 import stat
 import struct
 import time
+from pathlib import Path
 
 from archdiff.harness.guest.adapter import Unsupported
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
@@ -51,6 +52,7 @@ ACTS = {
     "scribble": lambda: os.write(protocol_pipe(), b"this is no frame, but it is long enough"),
     "announce": lambda: os.write(protocol_pipe(), struct.pack("<4sIQ", b"ADF1", 2, 1 << 60)),
     "full_disk": full_disk,
+    "segfault_in_reply": lambda: setattr(os, "write", lambda *_: ctypes.string_at(8)),
 }
 
 
@@ -84,8 +86,8 @@ class Faulty(OnnxRuntime):
             ACTS.get(fault, int)()
         if "flaky_device" in faults and "device" in job.options and os.urandom(1)[0] < 180:
             raise ValueError("the device is lost")
-        if "abort_once" in faults and os.path.exists(os.environ["ONCE_MARK"]):
-            os.remove(os.environ["ONCE_MARK"])
+        if "abort_once" in faults and (mark := Path(os.environ["ONCE_MARK"])).exists():
+            mark.unlink()
             os.abort()
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
