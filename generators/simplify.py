@@ -68,6 +68,14 @@ def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Gr
     return Graph(inputs, constants, nodes, tuple(cut.outputs), graph.opset).pruned()
 
 
+def with_data_fed(graph: Graph) -> Graph | None:
+    """With an input for each constant that is a node's first operand, if there is one."""
+    first = {node.inputs[0] for node in graph.nodes if node.inputs}
+    fed = tuple(Input(each.name, each.data) for each in graph.constants if each.name in first)
+    kept = tuple(each for each in graph.constants if each.name not in first)
+    return replace(graph, inputs=graph.inputs + fed, constants=kept) if fed else None
+
+
 def complexity(graph: Graph) -> tuple[int, ...]:
     """Orders graphs, the plainest first. An edit counts only if it lowers this, so that reducing must end."""
     nodes, leaves = graph.nodes, _leaves(graph)

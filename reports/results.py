@@ -195,8 +195,8 @@ class Finding(Place):
     """The command that repeats it. Its case folder is `findings/<id>` in the report folder."""
     graph_ops: list[str] = field(default_factory=list)
     """The op types that it needs, by their names in our graphs. "*" is a node that could be any."""
-    untried_traits: list[str] = field(default_factory=list)
-    """Those that it may need too: without one of them, its small model is invalid or fails in another way."""
+    further_traits: list[str] = field(default_factory=list)
+    """What its small model could not do without. A signature may ask for these, but need not name them."""
     signature: Signature | None = None
     aliases: list[str] = field(default_factory=list)
     """The other ids that its models have had."""

@@ -25,7 +25,7 @@ from archdiff.harness.triage.reduce import (
     shrink_with_hypothesis,
 )
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import needed_ops, needed_storage, signature_of, untried_traits
+from archdiff.harness.triage.signature import further_traits, needed_ops, needed_storage, signature_of
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
@@ -130,8 +130,8 @@ class Triage:
             storage = needed_storage(reruns, small, diagnosis.bench, trial) if diagnosis.bench else []
             ops = needed_ops(reruns, small, trial, finding.traits)
             finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
-            if not lead.small.unfinished and trial.verdict != "timeout":
-                finding = replace(finding, untried_traits=untried_traits(small, finding.traits))
+            if (bench := diagnosis.bench) and not lead.small.unfinished and trial.verdict != "timeout":
+                finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
         if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
             diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
             finding = replace(finding, cause="converter")

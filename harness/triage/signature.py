@@ -102,10 +102,19 @@ def needed_storage(reruns: Reruns, small: Subject, bench: Route, trial: Trial) -
     return [trait for trait, other in others if other and not other.fails_like(trial)]
 
 
-def untried_traits(small: Subject, needed: Collection[str]) -> list[str]:
+def further_traits(reruns: Reruns, small: Subject, bench: Route, needed: Collection[str]) -> list[str]:
     """Reduction takes away every trait that it can, so those that are left could not be tried."""
-    edits = simplify.edits(small.model) if isinstance(small, GraphSubject) else ()
-    return sorted({edit.trait for edit in edits} - {"", *needed})
+    if not isinstance(small, GraphSubject):
+        return []
+    graph, traits = small.graph, {edit.trait for edit in simplify.edits(small.model)}
+    inner = {name for node in graph.nodes for name in node.outputs} & {n for node in graph.nodes for n in node.inputs}
+    if any(name and len(small.model.values[name].shape) < 2 for name in inner):
+        traits.add("a computed vector")
+    fed = simplify.with_data_fed(graph)
+    plainer = fed and checked(small.name, fed)
+    if plainer and (other := reruns.attempt(bench, plainer)) and other.passed:
+        traits.add("constant data")
+    return sorted(traits - {"", *needed})
 
 
 def covers(signature: Signature, finding: Finding) -> bool:
@@ -114,7 +123,7 @@ def covers(signature: Signature, finding: Finding) -> bool:
         and (not signature.causes or finding.cause in signature.causes)
         and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
         and any(_are_all(signature.ops, ops) for ops in _spellings(signature, finding))
-        and _are_all(signature.traits, finding.traits, finding.untried_traits)
+        and _are_all(signature.traits, finding.traits, finding.further_traits)
         and all(any(frame in line for line in finding.stack) for frame in signature.frames)
     )
 

@@ -89,9 +89,17 @@ def test_a_trait_that_the_model_cannot_do_without_counts_for_a_signature(planted
     entry = replace(accepted, traits=("dilations", "auto_pad", "*"))
     too_short_unpadded = pool(length=2, auto_pad="SAME_UPPER", **DILATED)
     finding = planted("dilations:wrong,pads:raise", entry)(too_short_unpadded)
-    assert (finding.traits, finding.untried_traits) == (["dilations"], ["auto_pad"])
+    assert (finding.traits, finding.further_traits) == (["dilations"], ["auto_pad"])
     assert covers(entry.signature, finding)
     assert not covers(entry.signature, planted("dilations:wrong")(pool(**DILATED)))
+
+
+@pytest.mark.parametrize(("shape", "traits"), [((3,), ["a computed vector"]), ((2, 3), [])])
+def test_a_vector_between_two_needed_nodes_is_a_further_trait(planted, shape, traits):
+    nodes = (Node("Tanh", ("x",), ("t",)), Node("Floor", ("t",), ("y",)))
+    model = Model.of(Graph((Input("x", np.ones(shape, np.float32)),), (), nodes, ("y",)))
+    finding = planted("Tanh:poison_this,Floor:victim")(GraphSubject("pair", model, generated=True))
+    assert (finding.ops, finding.further_traits) == (["Tanh", "Floor"], traits)
 
 
 def test_a_widened_signature_joins_the_ops(planted, accepted):

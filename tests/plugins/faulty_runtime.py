@@ -91,7 +91,8 @@ class Faulty(OnnxRuntime):
             os.abort()
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
-        wrong |= ("victim" in faults and self.poisoned) or ("flaky" in faults and os.urandom(1)[0] < 128)
+        wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
+        wrong |= "flaky" in faults and os.urandom(1)[0] < 128
         self.poisoned |= "poison" in faults
         if "choke" in faults and (wrong or "misshapen" in faults):
             raise ValueError("the shapes do not match")
