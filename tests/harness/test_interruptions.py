@@ -96,6 +96,29 @@ def test_a_signal_that_arrives_during_garbage_collection_is_not_lost(tmp_path, f
     assert "Exception ignored" not in ran.output
 
 
+SIGNALS_ITSELF_INSIDE_THE_HOOK = """
+import signal, sys, time
+from archdiff.harness.interrupts import interrupt_on_termination
+
+class Failing:
+    def __del__(self):
+        raise ValueError
+
+sys.unraisablehook = lambda dropped: signal.raise_signal(signal.SIGTERM)
+interrupt_on_termination()
+try:
+    Failing()
+    time.sleep(30)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_a_signal_that_arrives_while_python_reports_a_dropped_exception_is_not_lost(tmp_path):
+    (tmp_path / "front.py").write_text(SIGNALS_ITSELF_INSIDE_THE_HOOK)
+    assert finish(start("front", tmp_path), tmp_path).output == "interrupted\n"
+
+
 def test_a_hanging_worker_ends_when_the_host_is_killed(tmp_path):
     env = {"FAULTS": "Pad:hang", "ARCHDIFF_TIMEOUT": "3000", "HANG_MARK": str(tmp_path / "hanging")}
     process = start(
