@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import onnx
 
-from archdiff.generators import formats, storage
+from archdiff.generators import storage
 from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.bounds import require
 from archdiff.generators.builder import Builder, Tensor
@@ -23,6 +22,7 @@ from archdiff.generators.model import Model
 from archdiff.generators.registry import lookup, main_input
 from archdiff.generators.reruns import other_lengths, resized, with_earlier_run
 from archdiff.generators.schemas import CONTRIB
+from archdiff.generators.validity import onnx_accepts
 
 _TRIES = 8
 _MOST_NODES = 40
@@ -40,9 +40,8 @@ def vary(model: Model, focus: Focus, seed: str) -> Model | None:
     for _ in range(_TRIES):
         try:
             varied = _varied(Builder(partial(rng.randint, 0), focus), model)
-            if focus.dialect == "onnx":
-                onnx.checker.check_model(formats.write(varied, "onnx-raw").main_file, full_check=True)
-        except (InvalidGraph, Inexpressible, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            require(focus.dialect != "onnx" or onnx_accepts(varied), "ONNX's checker refuses it")
+        except (InvalidGraph, Inexpressible):
             continue
         if len(varied.graph.nodes) <= _MOST_NODES and storage.dumps(varied.graph) != storage.dumps(model.graph):
             return varied

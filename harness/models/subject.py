@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import onnx
 
 from archdiff.generators import formats, simplify
 from archdiff.generators.artifact import Artifact, Bounded, Inexpressible
 from archdiff.generators.draw import Draw
 from archdiff.generators.graph import Graph, Input, InvalidGraph
 from archdiff.generators.model import Model
+from archdiff.generators.validity import onnx_accepts
 from archdiff.harness.guest.values import owners
 from archdiff.harness.models.formats import Format
 from archdiff.reports.results import SketchNode
@@ -139,12 +139,11 @@ def checked(name: str, graph: Graph) -> GraphSubject | None:
     """None unless both our reference and ONNX's checker accept the graph: an invalid model proves nothing."""
     try:
         subject = GraphSubject(name, Model.of(graph))
-        onnx.checker.check_model(formats.write(subject.model, "onnx-raw").files["model.onnx"], full_check=True)
+        return subject if onnx_accepts(subject.model) else None
     except Inexpressible:
-        pass
-    except (InvalidGraph, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return subject
+    except InvalidGraph:
         return None
-    return subject
 
 
 def _with_inner(artifact: Artifact, model: Model, source: str) -> Artifact:

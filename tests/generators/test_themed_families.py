@@ -25,6 +25,7 @@ from archdiff.generators.variation import vary
 from archdiff.harness.compare import compare
 from archdiff.harness.guest.adapter import Job, Unsupported
 from archdiff.harness.guest.runs import runs
+from archdiff.harness.models.subject import checked
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
 
 THEMES = [family for family in OPEN_FAMILIES if family not in ("random", "fusion")]
@@ -157,3 +158,14 @@ def test_a_varied_model_is_new_repeatable_and_mostly_related(family):
             np.testing.assert_array_equal(fresh.value, built.value)
         related += not {node.op for node in first.graph.nodes}.isdisjoint(node.op for node in model.graph.nodes)
     assert related >= 7
+
+
+def test_a_model_whose_types_onnx_cannot_infer_stops_neither_variation_nor_reduction():
+    grid = (Constant("scale", np.array(0.5, np.float32)), Constant("zero", np.array(0, np.uint8)))
+    add = Node("com.microsoft.QLinearAdd", ("x", "scale", "zero", "x", "scale", "zero", "scale", "zero"), ("sum",))
+    nodes = (add, Node("Unique", ("sum",), ("y", "first")))
+    graph = Graph((Input("x", np.arange(6, dtype=np.uint8)),), grid, nodes, ("y", "first"), 16)
+    assert checked("untyped", graph) is None
+    varied = list(filter(None, (vary(Model.of(graph), FOCUS, str(seed)) for seed in range(10))))
+    assert varied
+    assert all(checked("varied", model.graph) for model in varied)
