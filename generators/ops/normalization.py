@@ -51,6 +51,9 @@ def _moments(x: Bounded, axes: Axes) -> tuple[Bounded, Bounded]:
     squares = (bounds.reach(x) ** 2).mean(axes, keepdims=True)
     steps = 3 * bounds.count(x, axes) + 4
     variance = (centered**2).mean(axes, keepdims=True)
+    # The squares are summed before they are divided, in float32 at least, and that sum can overflow by itself.
+    largest = max(bounds.LARGEST[x.dtype], bounds.LARGEST[bounds.FLOAT32])
+    carried = np.where(squares * bounds.count(x, axes) < largest, carried, np.inf)
     return mean, bounds.rounded(variance, x.dtype, carried, steps=steps, scale=squares)
 
 

@@ -144,6 +144,14 @@ def test_subnormals_may_be_flushed_and_overflow_is_left_out():
     assert np.isfinite(error_of(expected)).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("op", ["LayerNormalization", "InstanceNormalization"])
+def test_a_normalization_is_left_out_only_where_its_sum_of_squares_overflows(op):
+    row = np.array([1, -1, 1, -1, 1, 0, 0, 0])
+    parameters = [f32([1] * 8)] if op == "LayerNormalization" else [f32([1, 1]), f32([0, 0])]
+    expected = result(f32([[row * 2.0**63, row * 2.0**60]]), (op, *parameters, {}))
+    assert np.isfinite(error_of(expected)).tolist() == [[[False] * 8, [True] * 8]]
+
+
 def test_a_model_prints_as_its_nodes():
     assert repr(chain(f32([[1, 2]]), ("Softmax", {"axis": -1}))).splitlines() == [
         "Model(opset 19; t0: float32[1, 2])",
