@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from archdiff.generators.artifact import Artifact
 from archdiff.generators.model import Model
+from archdiff.generators.validity import onnx_objection
 from archdiff.harness.guest.values import Value, rebuild
 from archdiff.harness.models.kind import Files, Kind, ModelFiles, Rewrite, Swapped
 from archdiff.harness.models.onnx import reading
@@ -50,11 +51,7 @@ class OnnxKind(Kind):
             for name, data in artifact.files.items():
                 Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, name).write_bytes(data)
-            try:
-                onnx.checker.check_model(Path(scratch, next(iter(artifact.files))), full_check=True)
-            except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
-                return str(error)
-        return ""
+            return str(onnx_objection(Path(scratch, next(iter(artifact.files)))) or "")
 
     def net(self, artifact: Artifact) -> OnnxNet:
         return OnnxNet(onnx.ModelProto.FromString(artifact.main_file), artifact.files, artifact.inputs)
