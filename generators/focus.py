@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import onnx.defs
 
@@ -19,7 +20,7 @@ class Focus:
     dialect: str = "onnx"
     """The family of formats that the models are meant for."""
     max_opset: int = NEWEST_OPSET
-    avoid: frozenset[tuple[str, str]] = frozenset()
+    avoid: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
     """(op, dtype name) pairs that the consumer lacks. The dtype is that of the op's main input."""
     chain: tuple[str, ...] = ()
     """Ops that a random model should start with, each feeding the next."""
@@ -39,3 +40,7 @@ class Focus:
             raise ValueError(f"unknown dialect {self.dialect!r}: choose from {', '.join(DIALECTS)}")
         if self.max_opset < OLDEST_OPSET:
             raise ValueError(f"max_opset is {self.max_opset}, but the oldest opset generated is {OLDEST_OPSET}")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis would print all of `avoid` for a rejected draw, and warn of its length."""
+        printer.text(repr(self))

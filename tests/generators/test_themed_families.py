@@ -17,7 +17,7 @@ from archdiff.generators.families import AIMED, OPEN_FAMILIES
 from archdiff.generators.focus import Focus
 from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
-from archdiff.generators.growth import grouped_ops
+from archdiff.generators.growth import drawable_ops, grouped_ops
 from archdiff.generators.model import Model
 from archdiff.generators.probes import single_op_model
 from archdiff.generators.steering import Steering
@@ -132,6 +132,12 @@ def test_a_family_that_the_consumer_lacks_cannot_be_drawn():
     assert can_draw("ml", FOCUS)
     assert not can_draw("ml", replace(FOCUS, avoid=lacking))
     assert not can_draw("text", Focus("caffe"))
+
+
+def test_a_rejected_draw_is_silent_however_much_the_consumer_lacks(recwarn):
+    lacking = frozenset((op.name, dtype) for op in (*drawable_ops("onnx"), *grouped_ops()) for dtype in NAMES.values())
+    assert not can_draw("narrow", replace(FOCUS, avoid=lacking))
+    assert [str(each.message) for each in recwarn] == []
 
 
 @pytest.mark.parametrize("family", AIMED)
