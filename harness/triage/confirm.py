@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import Subject
 from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
@@ -87,11 +88,13 @@ def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Un
 
 
 def control_fails_after(reruns: Reruns, subject: Subject, trial: Trial, earlier: Sequence[Request]) -> bool:
-    control = trial.route.on_control
+    control = trial.route.on_control if trial.route.device == CPU else trial.route.without_device
     if control == trial.route:
         return True
     if (other := reruns.attempt(control, subject)) is None:
         return False
+    if trial.route.device != CPU:
+        earlier = [replace(each, options=control.options, optimize=control.optimized) for each in earlier]
     fails = reruns.in_fresh_worker(other, earlier).failed
     reruns.session(other).retire_worker()
     return fails

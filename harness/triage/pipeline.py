@@ -262,11 +262,11 @@ class Triage:
             return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
         lead = self._unsteady_lead(subject, trial, found)
-        if trial.route.device != CPU and found.repeats:
-            lead.diagnosis.cause = "device"
-            lead.diagnosis.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
-        elif found.earlier:
+        if found.earlier:
             lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)
+        elif trial.route.device != CPU:
+            lead.diagnosis.cause = "device" if found.repeats else "unknown"
+            lead.diagnosis.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
         else:
             diagnosis, small = lead.diagnosis, lead.small.subject
             diagnosis.shared = self._placer.control_fails(small, trial.route, diagnosis, confirm.RETRIES)

@@ -149,6 +149,29 @@ def test_an_unsteady_failure_that_the_cpu_lacks_is_the_devices(open_run, faulty)
     assert unsteady and all((each.cause, each.is_ports) == ("device", True) for each in unsteady)
 
 
+def test_a_crash_seen_once_on_a_device_is_not_put_down_to_the_cpu(open_run, faulty, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    (tmp_path / "once").touch()
+    route, subject = Route(faulty, native(), FORMATS["onnx"], device="azure"), chain("Relu", input_name="abort_once")
+    executor = open_run().executor
+    trial = executor.run(route, subject.artifact(route.format))
+    finding = Triage(executor, KnownFindings()).examine(subject, trial)[1].finding
+    assert (finding.traits, finding.cause, finding.is_ports) == (["seen once"], "unknown", True)
+
+
+@pytest.mark.parametrize(("poison", "is_ports"), [("poison_device", True), ("poison", False)])
+def test_state_left_on_a_device_is_the_ports_unless_the_cpu_keeps_it_too(
+    open_run, faulty, monkeypatch, poison, is_ports
+):
+    monkeypatch.setenv("FAULTS", "Tanh:victim,Tanh:choke")
+    route, executor = Route(faulty, native(), FORMATS["onnx"], device="azure"), open_run().executor
+    executor.run(route, chain("Relu", input_name=poison).artifact(route.format))
+    subject = chain("Tanh")
+    trial = executor.run(route, subject.artifact(route.format))
+    finding = Triage(executor, KnownFindings()).examine(subject, trial)[1].finding
+    assert (finding.stability, finding.is_ports) == ("depends-on-earlier-models", is_ports)
+
+
 @pytest.mark.matrix
 def test_opencl_counts_only_layers_that_launched_a_kernel(executor):
     assert on(executor, "opencv", "opencl", chain("Tanh"), "x86_64").outcome.placement == Placement(1, 1)

@@ -93,7 +93,7 @@ class Faulty(OnnxRuntime):
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
         wrong |= "flaky" in faults and os.urandom(1)[0] < 128
-        self.poisoned |= "poison" in faults
+        self.poisoned |= "poison" in faults or ("poison_device" in faults and "device" in job.options)
         if "choke" in faults and (wrong or "misshapen" in faults):
             raise ValueError("the shapes do not match")
         if "misshapen" in faults:
