@@ -191,11 +191,10 @@ class OpenCV(Runtime):
     def devices(self) -> Sequence[str]:
         if not self._start_opencl():
             return ()
-        self.cv2.exp(self.cv2.UMat(np.zeros((64, 64), np.float32))).get()
-        if not (self._kernels and self._kernels.count):
-            raise Declined(
-                "its OpenCL driver launches no kernel. PoCL runs a linker, so an image needs --engine docker"
-            )
+        # PoCL reports a launch as done even if it could not link the kernel.
+        ones = self.cv2.exp(self.cv2.UMat(np.zeros((64, 64), np.float32))).get()
+        if not (self._kernels and self._kernels.count and np.allclose(ones, 1)):
+            raise Declined("its OpenCL driver runs no kernel. PoCL runs a linker, so an image needs --engine docker")
         return list(TARGETS)
 
     def _start_opencl(self) -> bool:

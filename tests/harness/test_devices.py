@@ -179,3 +179,10 @@ def test_opencl_counts_only_layers_that_launched_a_kernel(executor):
     artifact = text_artifact("(float[2,3] x) => (float[2,3] y) <int64 a = {1}> {y = CumSum(x, a)}")
     route = Route(runtime("opencv"), parse_target("x86_64", executor.settings), FORMATS["onnx"], device="opencl")
     assert executor.run(route, artifact).fell_back
+
+
+@pytest.mark.matrix
+def test_an_opencl_driver_that_cannot_link_its_kernels_is_refused(tmp_path):
+    """Without a container PoCL finds no linker, and still says that each launch went well."""
+    ran = archdiff(tmp_path, "run", "--arch=x86_64", "--engine=qemu", "--device=opencl", "--examples=3")
+    assert ran.status == 3 and "--engine docker" in " ".join(ran.output.split()), ran.output
