@@ -26,6 +26,7 @@ LACKS = re.compile(
 LIMITS = re.compile(
     r"[Uu]nsupported|(not|n't) (yet |currently )?(registered or )?(supported|implemented)|does(n't| not) (yet )?support"
     r"|[Oo]nly supports?\b|[Oo]nly .{1,60} supported|only supported|[Cc]urrently (do not )?support"
+    r"|We do not support|exclude_outside can be set to 1 (only )?when"
     r"|[Mm]ust be a scalar or 1D tensor o[fr] size 1"  # the spec also allows a zero point for each row or channel
     r"|MaxUnpool.*(Pad should be smaller than kernel|output_shape is smaller than minimum required)"
 )

@@ -37,6 +37,7 @@ def expecting_zeros(artifact):
         UNPOOL.format(",1,1,1", "<kernel_shape=[2,1,1,1]>(x, i)"),
         UNPOOL.format("", "<kernel_shape=[2], strides=[2], pads=[2,0]>(x, i)"),
         UNPOOL.format("", "<kernel_shape=[2], strides=[2]>(x, i, s)"),
+        '(float[1,2] x) => (y) <float[2] s = {1,2}> {y = Resize<mode="linear", exclude_outside=1>(x, , s)}',
         "(complex64[2] x) => (complex64[2] y) {y = Identity(x)}",
     ],
 )
@@ -51,6 +52,16 @@ def test_onnxruntime_refuses_honestly(executor, graph):
     }
     result = trial(executor, "onnxruntime", Artifact("onnx", {"m.onnx": model.SerializeToString()}, inputs, ("y",), ()))
     assert (result.verdict, result.outcome.declined) == ("unsupported", False), result.detail
+
+
+def test_the_ort_format_declares_that_it_holds_no_optional(executor):
+    artifact = text_artifact("(float[2] x) => (float[2] y) {y = Identity(x)}")
+    graph = "(float[2] x) => (float[2] y) {o = Optional(x) y = OptionalGetElement(o)}"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> graph {graph}')
+    artifact = replace(artifact, files={"model.onnx": model.SerializeToString()})
+    assert trial(executor, "onnxruntime", artifact).verdict == "pass"
+    saved = trial(executor, "onnxruntime", artifact, format="ort")
+    assert (saved.verdict, "do not support type" in saved.detail) == ("unsupported", True)
 
 
 def test_openvino_is_excused_for_an_int64_beyond_32_bits_even_on_the_way(executor):
