@@ -19,6 +19,12 @@ PARTICULARS = (
 # These echo the model, or a C++ template's arguments, and so differ from one model to the next.
 ECHOES = re.compile(r"\[with .*|This is an invalid model\. In Node.*\) , Error|\bTraceback .*", re.S)
 LENGTH = 400
+HEAP_CHECK = re.compile(
+    r"^(double free or corruption|corrupted (double-linked list|size vs)|Fatal glibc error: malloc"
+    r"|(malloc(_consolidate)?|realloc|free|m(un|re)map_chunk)\(\): )",
+    re.M,
+)
+"""What glibc prints before it aborts over a damaged heap."""
 
 
 def outline(message: str, names: Iterable[str] = ()) -> str:

@@ -13,7 +13,7 @@ from archdiff.harness.compare import Comparison, compare
 from archdiff.harness.config.targets import NATIVE, Target
 from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
-from archdiff.harness.execution.symptoms import outline
+from archdiff.harness.execution.symptoms import HEAP_CHECK, outline
 from archdiff.harness.guest.adapter import Miss, Tool
 from archdiff.harness.models.precision import computed_in
 from archdiff.reports.results import FAILURES, Verdict
@@ -110,6 +110,10 @@ class Trial:
 
     def ends_like(self, other: Trial) -> bool:
         return self._manner == other._manner
+
+    @property
+    def broke_heap(self) -> bool:
+        return self.outcome.signal == "SIGABRT" and bool(HEAP_CHECK.search(self.outcome.stderr))
 
     def judged_like(self, other: Trial) -> Trial:
         """A refusal is false if the same refusal of a larger model was."""

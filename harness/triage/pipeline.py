@@ -132,6 +132,9 @@ class Triage:
             finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
             if (bench := diagnosis.bench) and not lead.small.unfinished and trial.verdict != "timeout":
                 finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
+        if finding.cause == "unknown" and diagnosis.both_break_heap:
+            diagnosis.evidence.append("It damages the heap on both. Only the stage at which glibc notices it differs.")
+            finding = replace(finding, cause="runtime")
         if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
             diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
             finding = replace(finding, cause="converter")

@@ -32,6 +32,8 @@ class Diagnosis:
     """A route that gets the model right. A smaller model has the same cause only if it still does."""
     control_differs: bool = False
     """The control is not right either, but in another way."""
+    both_break_heap: bool = False
+    """The control differs only in the stage at which glibc notices the damage, which the heap's layout decides."""
     shared: bool = False
     """The control is not right either, or the target is its own."""
     mechanism: str = ""
@@ -190,6 +192,7 @@ class Placer:
             return True
         if not other.passed:
             found.control_differs, found.shared = True, other.verdict == trial.verdict
+            found.both_break_heap = trial.broke_heap and other.broke_heap
             return False
         if versions[0] != versions[1]:
             found.evidence.append(

@@ -134,3 +134,13 @@ def test_a_container_is_confined_and_removed(docker_engine, faulty, open_run):
     assert facts["Config"]["User"] == "65534:65534" and facts["Config"]["Labels"]["archdiff"] == "guest"
     run.close()
     assert not docker_engine._api.containers(all=True, filters={"id": container})
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("late_heap", "runtime"), ("late_abort", "unknown")])
+def test_a_damaged_heap_is_one_failure_at_any_stage(faulty, open_run, fault, cause):
+    run = open_run(engine="qemu", shrink_seconds=0)
+    route = Route(faulty, parse_target("s390x", run.settings), FORMATS["onnx"])
+    run.start(route, "onnx", required=True)
+    subject = chain("Relu", input_name=fault)
+    finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
+    assert (finding.signal, finding.stage, finding.cause, finding.is_ports) == ("SIGABRT", "run", cause, False)

@@ -36,6 +36,13 @@ def hang():
     time.sleep(3600)
 
 
+def free_wrongly():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block = ctypes.c_void_p(libc.malloc(1 << 12) + 1)
+    libc.free(block)
+
+
 def full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -43,6 +50,8 @@ def full_disk():
 ACTS = {
     "segfault": lambda: (os.write(2, b"about to read address 8\n"), ctypes.string_at(8)),
     "abort": os.abort,
+    "late_heap": free_wrongly,
+    "late_abort": os.abort,
     "exit": lambda: os._exit(0),
     "hang": hang,
     "garbage": lambda: os.write(1, b"ADF1" + bytes(range(256)) * 40),
@@ -76,6 +85,8 @@ class Faulty(OnnxRuntime):
     def load(self, job):
         if "segfault_at_load" in self.faults(job):
             ACTS["segfault"]()
+        if {"late_heap", "late_abort"} & {*self.faults(job)} and os.uname().machine != "s390x":
+            free_wrongly()  # only s390x gets as far as the run
         if "refuse" in self.faults(job) or ("refuse_optimized" in self.faults(job) and job.optimize):
             raise Unsupported("there is no such kernel")
         return super().load(job)
