@@ -55,6 +55,7 @@ def test_onnxruntime_refuses_honestly(executor, graph):
 
 
 def test_the_ort_format_declares_that_it_holds_no_optional(executor):
+    """The expected values come from Identity, since ONNX's reference leaves the element wrapped in a list."""
     artifact = text_artifact("(float[2] x) => (float[2] y) {y = Identity(x)}")
     graph = "(float[2] x) => (float[2] y) {o = Optional(x) y = OptionalGetElement(o)}"
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> graph {graph}')
