@@ -109,7 +109,9 @@ class Trial:
         return other.failed and self.ends_like(other)
 
     def ends_like(self, other: Trial) -> bool:
-        return self._manner == other._manner
+        """The heap's layout decides whether glibc notices damage while loading or only later."""
+        in_one_tool = (self.outcome.stage == "convert") == (other.outcome.stage == "convert")
+        return self._manner == other._manner or (in_one_tool and self.broke_heap and other.broke_heap)
 
     @property
     def broke_heap(self) -> bool:

@@ -132,8 +132,10 @@ class Triage:
             finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
             if (bench := diagnosis.bench) and not lead.small.unfinished and trial.verdict != "timeout":
                 finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
-        if finding.cause == "unknown" and diagnosis.both_break_heap:
-            diagnosis.evidence.append("It damages the heap on both. Only the stage at which glibc notices it differs.")
+        if finding.cause == "unknown" and diagnosis.both_break_heap and not diagnosis.mechanism:
+            diagnosis.evidence.append(
+                "It damages the heap on this machine's own CPU. When glibc notices that can vary."
+            )
             finding = replace(finding, cause="runtime")
         if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
             diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
@@ -272,7 +274,7 @@ class Triage:
             lead.diagnosis.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
         else:
             diagnosis, small = lead.diagnosis, lead.small.subject
-            diagnosis.shared = self._placer.control_fails(small, trial.route, diagnosis, confirm.RETRIES)
+            diagnosis.shared = self._placer.control_fails(small, lead.trial, diagnosis, confirm.RETRIES)
             if confirm.needs_threads(self.reruns, lead.trial):
                 diagnosis.cause, diagnosis.mechanism = "threads", ""
                 diagnosis.evidence.append(f"On one thread it was right in all of {confirm.RETRIES} fresh workers.")
@@ -288,7 +290,10 @@ class Triage:
         # What an unsteady failure needs goes into its signature, but never into its id.
         signed = self._signed(replace(lead, small=replace(lead.small, traits=())))
         signed = replace(signed, traits=signed.traits or list(lead.small.traits))
-        return self._faults.with_id_of(signed) or self._file(lead, signed, study)
+        same = self._faults.with_id_of(signed)
+        # The id holds no needs, so it cannot show that a signature which took one such failure covers this one.
+        is_settled = same and (lead.diagnosis.mechanism or same.finding.id == signed.id)
+        return same if same and is_settled else self._file(lead, signed, study)
 
     def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
         whole, retries = Reduced(subject), confirm.RETRIES

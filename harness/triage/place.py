@@ -33,7 +33,7 @@ class Diagnosis:
     control_differs: bool = False
     """The control is not right either, but in another way."""
     both_break_heap: bool = False
-    """The control differs only in the stage at which glibc notices the damage, which the heap's layout decides."""
+    """The control damages its heap too, or the target is its own."""
     shared: bool = False
     """The control is not right either, or the target is its own."""
     mechanism: str = ""
@@ -123,17 +123,20 @@ class Placer:
             found.evidence.append("On a fresh load, without the earlier inputs: right.")
         else:
             return False
-        found.shared = self.control_fails(subject, route, found, RACE_TRIES if found.cause == "threads" else 1)
+        found.shared = self.control_fails(subject, trial, found, RACE_TRIES if found.cause == "threads" else 1)
         return True
 
-    def control_fails(self, subject: Subject, route: Route, found: Diagnosis, tries: int) -> bool:
+    def control_fails(self, subject: Subject, trial: Trial, found: Diagnosis, tries: int) -> bool:
+        route = trial.route
         if route.on_control == route:
+            found.both_break_heap = trial.broke_heap
             return True
         for _ in range(tries):
             if (other := self._reruns.attempt(route.on_control, subject, anew=True)) is None or other.failed:
                 break
         if other:
             found.evidence.append(f"The control on {route.target.control.name}: {_summary(other)}")
+            found.both_break_heap = trial.broke_heap and other.broke_heap
         return bool(other and other.failed)
 
     def _blames_producer(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
@@ -180,6 +183,10 @@ class Placer:
         found.evidence.append(
             f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {_summary(other)}"
         )
+        if other.fails_like(trial) and other.outcome.stage != trial.outcome.stage:
+            # Only a damaged heap does this. Its released id was made with no cause, so that is set later.
+            found.control_differs = found.both_break_heap = found.shared = True
+            return False
         if other.fails_like(trial):
             found.bench, found.shared = control, True
             return False
@@ -192,7 +199,6 @@ class Placer:
             return True
         if not other.passed:
             found.control_differs, found.shared = True, other.verdict == trial.verdict
-            found.both_break_heap = trial.broke_heap and other.broke_heap
             return False
         if versions[0] != versions[1]:
             found.evidence.append(

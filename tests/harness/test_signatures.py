@@ -85,6 +85,30 @@ def test_a_crash_seen_once_is_put_down_only_to_an_erratic_fault_that_the_model_h
     assert (finding.known, finding.id == accepted.id, finding.traits) == (is_known, is_known, ["seen once"])
 
 
+def test_a_damaged_heap_is_steady_though_it_is_first_noticed_earlier(planted, accepted, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    (tmp_path / "once").touch()
+    finding = planted("dilations:wandering_heap", replace(accepted, symptoms=("SIGABRT",)))(pool(**DILATED))
+    assert (finding.known, finding.stability, finding.traits) == (True, "stable", ["dilations"])
+
+
+def test_a_damaged_heap_that_comes_and_goes_is_known_only_by_its_needs(
+    planted, accepted, faulty, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    entry = replace(accepted, symptoms=("SIGABRT",))
+    triage = planted("dilations:heap_but_once,ceil_mode:heap_but_once", entry).triage
+
+    def examine(subject):
+        trial = triage.reruns.attempt(Route(faulty, native(), ONNX), subject)
+        (tmp_path / "once").touch()
+        return triage.examine(subject, trial)[1].finding
+
+    first, second = examine(pool(**DILATED)), examine(pool(**CEILED))
+    assert (first.known, first.stability, first.cause) == (True, "intermittent", "runtime")
+    assert (second.known, second.stability, second.traits) == (False, "intermittent", ["ceil_mode"])
+
+
 def test_a_trait_that_the_model_cannot_do_without_counts_for_a_signature(planted, accepted):
     entry = replace(accepted, traits=("dilations", "auto_pad", "*"))
     too_short_unpadded = pool(length=2, auto_pad="SAME_UPPER", **DILATED)

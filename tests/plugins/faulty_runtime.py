@@ -43,6 +43,12 @@ def free_wrongly():
     libc.free(block)
 
 
+def take_mark():
+    """True once, after a test has made the file."""
+    mark = Path(os.environ["ONCE_MARK"])
+    return mark.exists() and not mark.unlink()
+
+
 def full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -52,6 +58,7 @@ ACTS = {
     "abort": os.abort,
     "late_heap": free_wrongly,
     "late_abort": os.abort,
+    "wandering_heap": free_wrongly,
     "exit": lambda: os._exit(0),
     "hang": hang,
     "garbage": lambda: os.write(1, b"ADF1" + bytes(range(256)) * 40),
@@ -87,6 +94,8 @@ class Faulty(OnnxRuntime):
             ACTS["segfault"]()
         if {"late_heap", "late_abort"} & {*self.faults(job)} and os.uname().machine != "s390x":
             free_wrongly()  # only s390x gets as far as the run
+        if "wandering_heap" in self.faults(job) and take_mark():
+            free_wrongly()
         if "refuse" in self.faults(job) or ("refuse_optimized" in self.faults(job) and job.optimize):
             raise Unsupported("there is no such kernel")
         return super().load(job)
@@ -97,9 +106,10 @@ class Faulty(OnnxRuntime):
             ACTS.get(fault, int)()
         if "flaky_device" in faults and "device" in job.options and os.urandom(1)[0] < 180:
             raise ValueError("the device is lost")
-        if "abort_once" in faults and (mark := Path(os.environ["ONCE_MARK"])).exists():
-            mark.unlink()
+        if "abort_once" in faults and take_mark():
             os.abort()
+        if "heap_but_once" in faults and not take_mark():
+            free_wrongly()
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
