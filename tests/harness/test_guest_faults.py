@@ -3,15 +3,19 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 from toolkit import chain, descendants
 
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
 from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.supervisor import CHECKPOINTS
 from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.triage.explain import native_stack
 from archdiff.harness.triage.reruns import Reruns
 
@@ -141,6 +145,9 @@ def test_a_damaged_heap_is_one_failure_at_any_stage(faulty, open_run, fault, cau
     run = open_run(engine="qemu", shrink_seconds=0)
     route = Route(faulty, parse_target("s390x", run.settings), FORMATS["onnx"])
     run.start(route, "onnx", required=True)
-    subject = chain("Relu", input_name=fault)
+    # Swapping the raw constant changes nothing, so it must not pass for a cure.
+    data = np.array([1.5, 2], np.float32)
+    graph = Graph((Input(fault, data),), (Constant("c", data),), (Node("Add", (fault, "c"), ("y",)),), ("y",))
+    subject = GraphSubject(fault, Model.of(graph))
     finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
     assert (finding.signal, finding.stage, finding.cause, finding.is_ports) == ("SIGABRT", "run", cause, False)
