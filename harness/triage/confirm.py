@@ -21,6 +21,8 @@ class Unsteadiness:
     """In how many of RETRIES fresh workers it failed again."""
     earlier: Sequence[Request] = ()
     """What a worker must run first, if it fails in none."""
+    otherwise: Trial | None = None
+    """How it fails in all of them, if that is in another way."""
 
 
 def review_refusal(reruns: Reruns, subject: Subject, trial: Trial) -> Trial:
@@ -73,10 +75,12 @@ def needs_threads(reruns: Reruns, trial: Trial) -> bool:
 
 
 def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Unsteadiness:
-    if repeats := sum(reruns.in_fresh_worker(trial).fails_like(trial) for _ in range(RETRIES)):
+    fresh = [reruns.in_fresh_worker(trial) for _ in range(RETRIES)]
+    if repeats := sum(each.fails_like(trial) for each in fresh):
         return Unsteadiness(repeats)
+    otherwise = fresh[0] if all(each.fails_like(fresh[0]) for each in fresh) else None
     if not history or not reruns.in_fresh_worker(trial, history).fails_like(trial):
-        return Unsteadiness(0)
+        return Unsteadiness(0, otherwise=otherwise)
     while len(history) > 1:
         halves = history[len(history) // 2 :], history[: len(history) // 2]
         half = next((each for each in halves if reruns.in_fresh_worker(trial, each).fails_like(trial)), None)
@@ -84,7 +88,7 @@ def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Un
             break
         history = half
     reruns.session(trial).retire_worker()
-    return Unsteadiness(0, history)
+    return Unsteadiness(0, history, otherwise)
 
 
 def control_fails_after(reruns: Reruns, subject: Subject, trial: Trial, earlier: Sequence[Request]) -> bool:

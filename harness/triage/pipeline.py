@@ -266,6 +266,11 @@ class Triage:
         if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
             return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
+        # A broken model can end in several ways, and the steady one replays. But a lesser failure never hides a crash.
+        other = found.otherwise
+        gives_way = other and trial.verdict in ("error", "mismatch", other.verdict)
+        if other and gives_way and (steady := self._steady(subject, other)):
+            return steady
         lead = self._unsteady_lead(subject, trial, found)
         if found.earlier:
             lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)
@@ -299,7 +304,7 @@ class Triage:
         whole, retries = Reduced(subject), confirm.RETRIES
         if found.earlier:
             count = len(found.earlier)
-            note = f"It is right in a fresh worker, and fails after {count} earlier model(s) in the same one."
+            note = f"It does not fail so in a fresh worker, but does after {count} earlier model(s) in the same one."
             return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism="state left by earlier models"))
         diagnosis = Diagnosis(evidence=[f"It failed again in {found.repeats} of {retries} fresh workers."])
         if not found.repeats:

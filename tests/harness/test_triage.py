@@ -119,6 +119,18 @@ def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faul
     assert list(run.recorder.findings) == [sighting.finding.id]
 
 
+@pytest.mark.parametrize(
+    ("once", "expected"), [("raise_once", ("mismatch", "stable")), ("abort_once", ("crash", "intermittent"))]
+)
+def test_a_stray_error_gives_way_to_the_models_steady_failure_but_a_crash_does_not(
+    planted, monkeypatch, tmp_path, once, expected
+):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    (tmp_path / "once").touch()
+    finding = planted(f"Tanh:{once},Tanh:wrong")(chain("Abs", "Tanh")).finding
+    assert (finding.verdict, finding.stability) == expected
+
+
 def test_a_failure_that_comes_and_goes_is_reported(planted):
     examine = planted("Tanh:flaky")
     findings = [sighting.finding for sighting in (examine(chain("Tanh")) for _ in range(60)) if sighting]

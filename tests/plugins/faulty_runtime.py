@@ -108,6 +108,8 @@ class Faulty(OnnxRuntime):
             raise ValueError("the device is lost")
         if "abort_once" in faults and take_mark():
             os.abort()
+        if "raise_once" in faults and take_mark():
+            raise ValueError("this memory was never written")
         if "heap_but_once" in faults and not take_mark():
             free_wrongly()
         outputs = super().run(loaded, job)
