@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,11 @@ from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 
+RACE_HUNT_SECONDS = 5
+"""On a busy machine threads seldom run side by side, so a race can stay hidden for hundreds of runs."""
+TINY_SECONDS, EMULATION = 0.03, 10
+"""A model whose repeated runs are over sooner than this has too little work to share among threads."""
+
 
 def run_sets(executor: Executor, route: Route, artifacts: Sequence[Artifact], fresh: bool) -> list[Trial]:
     """A trial for each set, in order, up to one that could not run. With `fresh`, each is the first run of a load."""
@@ -17,13 +23,23 @@ def run_sets(executor: Executor, route: Route, artifacts: Sequence[Artifact], fr
         alone = (executor.run(route, artifact) for artifact in artifacts)
         return [replace(each, outcome=replace(each.outcome, runs=each.outcome.runs[:1])) for each in alone]
     sent = [*artifacts, artifacts[0]] if route.threads == 1 else artifacts
-    trials = executor.run_all(route, sent)
+    trials = executor.run_all(route, sent) if route.threads == 1 else _hunt_race(executor, route, sent)
     if len(trials) < len(sent):
         trials = _up_to_failure(executor, route, sent, trials[0])
     if len(trials) > len(artifacts):
         again = trials.pop()
         trials[0] = again if trials[0].passed and not again.passed else trials[0]
     return trials
+
+
+def _hunt_race(executor: Executor, route: Route, artifacts: Sequence[Artifact]) -> list[Trial]:
+    """Loads and runs the model again until it fails, or the time is up."""
+    tiny = TINY_SECONDS * (EMULATION if route.target.is_emulated else 1)
+    deadline = time.monotonic() + RACE_HUNT_SECONDS
+    while True:
+        trials = executor.run_all(route, artifacts)
+        if not all(each.passed for each in trials) or trials[0].outcome.seconds < tiny or time.monotonic() > deadline:
+            return trials
 
 
 def _up_to_failure(executor: Executor, route: Route, artifacts: Sequence[Artifact], whole: Trial) -> list[Trial]:

@@ -18,6 +18,7 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.stored import read_case
+from archdiff.harness.checking.production import run_sets
 from archdiff.harness.config.targets import native
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import outline
@@ -129,6 +130,12 @@ def test_a_stray_error_gives_way_to_the_models_steady_failure_but_a_crash_does_n
     (tmp_path / "once").touch()
     finding = planted(f"Tanh:{once},Tanh:wrong")(chain("Abs", "Tanh")).finding
     assert (finding.verdict, finding.stability) == expected
+
+
+def test_a_race_is_found_though_the_first_load_does_not_show_it(faulty, open_run):
+    artifact = chain("Tanh", input_name="rare_race").artifact(ONNX)
+    (trial,) = run_sets(open_run().executor, Route(faulty, native(), ONNX, threads=4), [artifact], fresh=False)
+    assert trial.verdict == "mismatch"
 
 
 def test_a_failure_that_comes_and_goes_is_reported(planted):

@@ -76,6 +76,7 @@ class Faulty(OnnxRuntime):
     name = "faulty"
     formats = ("onnx",)
     poisoned = False
+    threaded_runs = 0
 
     def start(self):
         real = super().start()
@@ -116,6 +117,10 @@ class Faulty(OnnxRuntime):
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
         wrong |= "flaky" in faults and os.urandom(1)[0] < 128
+        if "rare_race" in faults and job.threads > 1:
+            time.sleep(0.002)
+            self.threaded_runs += 1
+            wrong |= self.threaded_runs % 70 == 0
         self.poisoned |= "poison" in faults or ("poison_device" in faults and "device" in job.options)
         if "choke" in faults and (wrong or "misshapen" in faults):
             raise ValueError("the shapes do not match")
