@@ -22,8 +22,12 @@ def run_sets(executor: Executor, route: Route, artifacts: Sequence[Artifact], fr
     if fresh:
         alone = (executor.run(route, artifact) for artifact in artifacts)
         return [replace(each, outcome=replace(each.outcome, runs=each.outcome.runs[:1])) for each in alone]
-    sent = [*artifacts, artifacts[0]] if route.threads == 1 else artifacts
-    trials = executor.run_all(route, sent) if route.threads == 1 else _hunt_race(executor, route, sent)
+    if route.threads == 1:
+        sent = [*artifacts, artifacts[0]]
+        trials = executor.run_all(route, sent)
+    else:
+        sent = list(artifacts)
+        trials = _hunt_race(executor, route, sent)
     if len(trials) < len(sent):
         trials = _up_to_failure(executor, route, sent, trials[0])
     if len(trials) > len(artifacts):

@@ -268,8 +268,7 @@ class Triage:
         found = confirm.unsteadiness(self.reruns, trial, history)
         # A broken model can end in several ways, and the steady one replays. But a lesser failure never hides a crash.
         other = found.otherwise
-        gives_way = other and trial.verdict in ("error", "mismatch", other.verdict)
-        if other and gives_way and (steady := self._steady(subject, other)):
+        if other and trial.verdict in ("error", "mismatch", other.verdict) and (steady := self._steady(subject, other)):
             return steady
         lead = self._unsteady_lead(subject, trial, found)
         if found.earlier:

@@ -183,12 +183,13 @@ class Placer:
         found.evidence.append(
             f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {_summary(other)}"
         )
-        if other.fails_like(trial) and other.outcome.stage != trial.outcome.stage:
-            # Only a damaged heap does this. Its released id was made with no cause, so that is set later.
-            found.control_differs = found.both_break_heap = found.shared = True
-            return False
         if other.fails_like(trial):
-            found.bench, found.shared = control, True
+            found.shared = True
+            if other.outcome.stage == trial.outcome.stage:
+                found.bench = control
+            else:
+                # Only a damaged heap does this. Its released id was made with no cause, so that is set later.
+                found.control_differs = found.both_break_heap = True
             return False
         if route.target.arch.byte_order == "big":
             self._try_swapped_file(trial, control, other, found)
