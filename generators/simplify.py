@@ -68,14 +68,6 @@ def subgraph(model: Model, kept: Collection[int], keep_uses: bool = False) -> Gr
     return Graph(inputs, constants, nodes, tuple(cut.outputs), graph.opset).pruned()
 
 
-def with_data_fed(graph: Graph) -> Graph | None:
-    """With an input for each constant that is a node's first operand, if there is one."""
-    first = {node.inputs[0] for node in graph.nodes if node.inputs}
-    fed = tuple(Input(each.name, each.data) for each in graph.constants if each.name in first)
-    kept = tuple(each for each in graph.constants if each.name not in first)
-    return replace(graph, inputs=graph.inputs + fed, constants=kept) if fed else None
-
-
 def complexity(graph: Graph) -> tuple[int, ...]:
     """Orders graphs, the plainest first. An edit counts only if it lowers this, so that reducing must end."""
     nodes, leaves = graph.nodes, _leaves(graph)
@@ -269,7 +261,7 @@ def _map_leaves(graph: Graph, change: Callable[[np.ndarray], np.ndarray], spared
 def _retypings(model: Model) -> Iterator[Edit]:
     graph = model.graph
     for dtype in sorted({x.dtype for x in model.values.values()} - ORDINARY, key=str):
-        yield Edit(_retyped(graph, dtype, FLOAT32, ()), "strings" if dtype == STRING else dtype.name)
+        yield Edit(retyped(graph, dtype, FLOAT32, ()), "strings" if dtype == STRING else dtype.name)
     for dtype in sorted({each.data.dtype for each in graph.inputs or graph.constants} & ORDINARY - {FLOAT32}, key=str):
         # Shapes, axes and indices are int64 whatever the data is, and never a node's first input.
         first = {node.inputs[0] for node in graph.nodes if node.inputs} | {each.name for each in graph.inputs}
@@ -279,10 +271,10 @@ def _retypings(model: Model) -> Iterator[Edit]:
         for goal, trait in goals:
             for spared in ((), parameters) if dtype == np.int64 and parameters else ((),):
                 if any(each.data.dtype == dtype and each.name not in spared for each in _leaves(graph)):
-                    yield Edit(_retyped(graph, dtype, goal, spared), trait)
+                    yield Edit(retyped(graph, dtype, goal, spared), trait)
 
 
-def _retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str]) -> Graph:
+def retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str]) -> Graph:
     old_number, new_number = map(helper.np_dtype_to_tensor_dtype, (old, new))
     nodes = tuple(
         replace(node, attrs={**node.attrs, "to": new_number}) if node.attrs.get("to") == old_number else node

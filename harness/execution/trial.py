@@ -72,14 +72,21 @@ class Trial:
         """Whether it gave a wrong result or raised, before any excuse."""
         return self.comparison.verdict == "mismatch" if self.comparison else self.outcome.status == "error"
 
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.outcome.status == "crash" and "memory limit" in self.outcome.message
+
     @cached_property
     def limit(self) -> str:
-        """What the runtime's manual says that excuses a miss. Nothing excuses a crash or a hang."""
-        if self.stopped_at or not self.missed:
+        """What the runtime's manual says that excuses a miss, or a result too large for memory.
+
+        Nothing excuses any other crash, or a hang.
+        """
+        if self.stopped_at or not (self.missed or self.ran_out_of_memory):
             return ""
         inputs = [data for data in self.artifact.inputs.values() if isinstance(data, np.ndarray)]
         values = [each.value for each in (*self.artifact.expected, *self.artifact.inner)]
-        symptom = self.comparison.symptom if self.comparison else "error"
+        symptom = self.comparison.symptom if self.comparison else "error" if self.missed else "memory"
         return self.route.runtime.declared_limit(Miss(self.version, symptom, inputs, values))
 
     @property

@@ -91,7 +91,7 @@ class Miss:
 
     version: str
     symptom: str
-    """For a wrong result "values", "shape", "dtype" or "count", and otherwise "error"."""
+    """For a wrong result "values", "shape", "dtype" or "count"; else "error", or "memory" at the limit on that."""
     inputs: Sequence[Any]
     """The arrays that were fed."""
     values: Sequence[Any]

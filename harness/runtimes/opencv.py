@@ -28,6 +28,8 @@ ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
 """What is known of their input's layout says nothing about their output's."""
 MAX_CONVENTIONS = 15
+LONG_VECTOR = 10_000
+"""Its square in float32 is 400 MB."""
 TARGETS = {"opencl": "DNN_TARGET_OPENCL", "opencl-fp16": "DNN_TARGET_OPENCL_FP16"}
 # Without these it takes only Intel's GPUs, and goes back to the CPU for any other device.
 OPENCL_SETTINGS = {"OPENCV_OPENCL_DEVICE": ":GPU|ACCELERATOR|CPU:", "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1"}
@@ -141,6 +143,9 @@ class OpenCV(Runtime):
     def declared_limit(cls, miss: Miss) -> str:
         """From the manual's entries for Net::setInput, Mat::dims and Mat::empty. Bytes are converted to float32."""
         is_version_4 = miss.version.startswith("4.")
+        if miss.symptom == "memory":  # a vector becomes a column, and is then broadcast against a row
+            lengths = [data.size for data in miss.inputs if is_version_4 and data.ndim == 1 and data.size > LONG_VECTOR]
+            return f"A Mat of OpenCV 4 has at least two axes, and an input has the shape {lengths[:1]}" * bool(lengths)
         for data in miss.inputs:
             if is_version_4 and data.dtype != np.float32:
                 return f"OpenCV 4 computes in float32 only, and an input is {data.dtype}"

@@ -59,7 +59,7 @@ def _runs_unoptimized(reruns: Reruns, subject: Subject, trial: Trial) -> bool:
 
 def was_the_machine(trial: Trial, again: Trial) -> bool:
     """A timeout or a kill that does not come again says nothing about the model."""
-    was_killed = trial.outcome.signal == "SIGKILL" or "memory limit" in trial.outcome.message
+    was_killed = trial.outcome.signal == "SIGKILL" or trial.ran_out_of_memory
     return not again.failed and (trial.verdict == "timeout" or was_killed)
 
 

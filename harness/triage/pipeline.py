@@ -10,26 +10,20 @@ from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
-from archdiff.harness.models.subject import GraphSubject, Subject, checked
+from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.origin import origin_of
 from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
-from archdiff.harness.triage.reduce import (
-    EFFORT,
-    TRY_EACH_NODE_UP_TO,
-    Reduced,
-    StillFails,
-    reduce,
-    shrink_with_hypothesis,
-)
+from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce, shrink_with_hypothesis
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.harness.triage.signature import further_traits, needed_ops, needed_storage, signature_of
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
-SEEN_ONCE = "seen once"
+SEEN_ONCE, AFTER_OTHERS = "seen once", "state left by earlier models"
 POLISHED = 16
 """Hypothesis shrinks the models of this many new findings. The cuts have done most of the work by then."""
 FURTHER_FAULTS = 2
@@ -105,9 +99,10 @@ class Triage:
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
         lead = self._identify(subject, self._placer.most_direct(subject, trial))
-        upstream = self._wrong_head(lead) or self._failing_body(lead)
-        if upstream and not self.known.accepts(self._signed(lead)):  # an id that a user has accepted must stay
-            lead = self._identify(*upstream)
+        bench = lead.diagnosis.bench or lead.trial.route
+        origin = None if lead.diagnosis.mechanism else origin_of(self.reruns, lead.small.subject, lead.trial, bench)
+        if origin and not self.known.accepts(self._signed(lead)):  # an id that a user has accepted must stay
+            lead = self._identify(*origin)
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
             if self._may_need_a_past(lead, finding) and not self.reruns.in_fresh_worker(lead.trial).fails_like(
@@ -163,28 +158,6 @@ class Triage:
         other = other.judged_like(trial)
         return _Lead(small, other, self._placer.diagnose(small.subject, other))
 
-    def _wrong_head(self, lead: _Lead) -> tuple[Subject, Trial] | None:
-        """A wrong result upsets whichever op comes next, and is still one fault. A crash stays a finding of its own."""
-        small, trial = lead.small.subject, lead.trial
-        if lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch") or small.size > TRY_EACH_NODE_UP_TO:
-            return None
-        for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
-            # The bench first, since a head may meet a second and slower fault on the target.
-            others = (self.reruns.attempt(route, head) for route in (lead.diagnosis.bench or trial.route, trial.route))
-            if all((other := each) and each.verdict == "mismatch" for each in others) and other:
-                return head, other
-        return None
-
-    def _failing_body(self, lead: _Lead) -> tuple[Subject, Trial] | None:
-        """An If or a Loop shows a fault of its body in words of its own, and it is still one fault."""
-        small, trial = lead.small.subject, lead.trial
-        if small.graph is None or lead.diagnosis.mechanism or trial.verdict not in ("error", "mismatch"):
-            return None
-        for body in filter(None, (checked(small.name, each.pruned()) for each in list(small.graph.graphs())[1:])):
-            if (other := self.reruns.attempt(trial.route, body)) and other.failed:
-                return body, other
-        return None
-
     def _reduce(self, subject: Subject, trial: Trial, still_fails: StillFails) -> Reduced:
         """Each step that keeps a hang costs the whole time limit, so a hang only loses nodes."""
         effort = max(EFFORT, int(self._seconds * EFFORT_A_SECOND))
@@ -210,11 +183,8 @@ class Triage:
     def _presumed_id(self, lead: _Lead, finding: Finding) -> str:
         """Corrupted memory shows differently from run to run, so reduction cannot tell what such a fault needs."""
         small = lead.small.subject
-        if (
-            finding.cause == "unknown"
-            and lead.diagnosis.mechanism in ("", SEEN_ONCE)
-            and isinstance(small, GraphSubject)
-        ):
+        is_erratic = finding.cause == "unknown" or lead.small.unfinished == NOT_CONFIRMED
+        if is_erratic and lead.diagnosis.mechanism in ("", SEEN_ONCE, AFTER_OTHERS) and isinstance(small, GraphSubject):
             for entry in () if self.known.entry_for(finding) else self.known.entries_for(finding):
                 if entry.signature and recognize.may_be_corrupted_by(entry.signature, small, lead.trial):
                     return entry.id
@@ -304,7 +274,7 @@ class Triage:
         if found.earlier:
             count = len(found.earlier)
             note = f"It does not fail so in a fresh worker, but does after {count} earlier model(s) in the same one."
-            return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism="state left by earlier models"))
+            return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism=AFTER_OTHERS))
         diagnosis = Diagnosis(evidence=[f"It failed again in {found.repeats} of {retries} fresh workers."])
         if not found.repeats:
             return _Lead(whole, trial, replace(diagnosis, mechanism=SEEN_ONCE))

@@ -199,7 +199,7 @@ class Placer:
         if found.cause == "byte-order":
             return True
         if not other.passed:
-            found.control_differs, found.shared = True, other.verdict == trial.verdict
+            found.control_differs, found.shared = True, other.verdict in (trial.verdict, "crash")
             return False
         if versions[0] != versions[1]:
             found.evidence.append(
@@ -224,17 +224,21 @@ class Placer:
                 )
             elif other.passed and _same_outcome(self._reruns.run(control, artifact), trial):
                 found.evidence.append(f"With the {encoding} tensors swapped, the control fails identically: {example}.")
+            elif other.failed and not mended.ends_like(trial) and self._always_swaps(trial.route, encoding):
+                found.evidence.append(f"It ends otherwise with the file's {encoding} tensors byte-swapped: {example}.")
             else:
                 continue
             found.cause = "byte-order"
-            if encoding not in get_args(Encoding) or self._always_swaps(trial.route, cast(Encoding, encoding)):
+            if encoding not in get_args(Encoding) or self._always_swaps(trial.route, encoding):
                 found.mechanism = encoding + byteswap.MISREAD
             return
 
-    def _always_swaps(self, route: Route, encoding: Encoding) -> bool:
+    def _always_swaps(self, route: Route, encoding: str) -> bool:
         """Whether even the plainest model shows it. If not, the fault belongs to some op, and must stay apart."""
+        if encoding not in get_args(Encoding):
+            return False
         route = replace(route, format=FORMATS[route.format.read_as])
-        plain = self._reruns.attempt(route, GraphSubject("plain", byteswap.plain_model(encoding)))
+        plain = self._reruns.attempt(route, GraphSubject("plain", byteswap.plain_model(cast(Encoding, encoding))))
         versions = byteswap.with_swapped_tensors(plain.artifact) if plain and plain.failed else ()
         return any(self._reruns.run(route, artifact).passed for each, artifact, _ in versions if each == encoding)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from archdiff.generators import simplify
+from archdiff.generators.workarounds import WORKAROUNDS
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
@@ -89,8 +90,11 @@ def _others(subject: GraphSubject, signature: Signature) -> list[int]:
 
 
 def _without_trait(subject: GraphSubject, pattern: str) -> Iterator[Subject]:
-    edits = (edit for edit in simplify.edits(subject.model) if edit.trait and fits(pattern, edit.trait))
-    return filter(None, (checked(subject.name, edit.graph) for edit in edits))
+    if pattern in WORKAROUNDS:
+        graphs = WORKAROUNDS[pattern](subject.model)
+    else:
+        graphs = (edit.graph for edit in simplify.edits(subject.model) if edit.trait and fits(pattern, edit.trait))
+    return filter(None, (checked(subject.name, graph) for graph in graphs))
 
 
 def _passes(reruns: Reruns, trial: Trial, subject: Subject | None) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
-from archdiff.generators import simplify
+from archdiff.generators import simplify, workarounds
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import failed_check
@@ -103,17 +103,17 @@ def needed_storage(reruns: Reruns, small: Subject, bench: Route, trial: Trial) -
 
 
 def further_traits(reruns: Reruns, small: Subject, bench: Route, needed: Collection[str]) -> list[str]:
-    """Reduction takes away every trait that it can, so those that are left could not be tried."""
+    """Reduction takes away every trait that it can, so those that are left could not be tried.
+
+    The traits of workarounds count only if the model is right without them.
+    """
     if not isinstance(small, GraphSubject):
         return []
-    graph, traits = small.graph, {edit.trait for edit in simplify.edits(small.model)}
-    inner = {name for node in graph.nodes for name in node.outputs} & {n for node in graph.nodes for n in node.inputs}
-    if any(name and len(small.model.values[name].shape) < 2 for name in inner):
-        traits.add("a computed vector")
-    fed = simplify.with_data_fed(graph)
-    plainer = fed and checked(small.name, fed)
-    if plainer and (other := reruns.attempt(bench, plainer)) and other.passed:
-        traits.add("constant data")
+    traits = {edit.trait for edit in simplify.edits(small.model)}
+    for trait, rewritten in (workarounds.WORKAROUNDS | {"computed integers": workarounds.tails_in_float32}).items():
+        subjects = filter(None, (checked(small.name, graph) for graph in rewritten(small.model)))
+        if any((other := reruns.attempt(bench, subject)) and other.passed for subject in subjects):
+            traits.add(trait)
     return sorted(traits - {"", *needed})
 
 

@@ -118,12 +118,12 @@ def test_a_trait_that_the_model_cannot_do_without_counts_for_a_signature(planted
     assert not covers(entry.signature, planted("dilations:wrong")(pool(**DILATED)))
 
 
-@pytest.mark.parametrize(("shape", "traits"), [((3,), ["a computed vector"]), ((2, 3), [])])
-def test_a_vector_between_two_needed_nodes_is_a_further_trait(planted, shape, traits):
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_a_vector_is_no_further_trait_of_a_fault_that_a_matrix_shows_too(planted, shape):
     nodes = (Node("Tanh", ("x",), ("t",)), Node("Floor", ("t",), ("y",)))
     model = Model.of(Graph((Input("x", np.ones(shape, np.float32)),), (), nodes, ("y",)))
     finding = planted("Tanh:poison_this,Floor:victim")(GraphSubject("pair", model, generated=True))
-    assert (finding.ops, finding.further_traits) == (["Tanh", "Floor"], traits)
+    assert (finding.ops, finding.further_traits) == (["Tanh", "Floor"], [])
 
 
 def test_a_widened_signature_joins_the_ops(planted, accepted):

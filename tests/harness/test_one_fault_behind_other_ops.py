@@ -1,0 +1,102 @@
+"""Debian's OpenCV 4.10 shows some faults through any op. Each is one finding, and only a rerun may say so."""
+
+import numpy as np
+import pytest
+from text_models import warm_executor
+
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
+from archdiff.generators.workarounds import WORKAROUNDS
+from archdiff.harness.config import architectures
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject, checked
+from archdiff.harness.runtimes import runtime
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.pipeline import Triage
+
+pytestmark = pytest.mark.guest
+executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+def values(*shape):
+    return np.random.default_rng(0).uniform(-2, 2, shape).astype(np.float32)
+
+
+def model(x, *steps, **constants):
+    """Each step is an op, its further operands and its attributes. It reads the result of the step before."""
+    names = ["x", *(f"t{index}" for index in range(len(steps)))]
+    nodes = tuple(
+        Node(op, (names[index], *operands.split()), (names[index + 1],), attrs)
+        for index, (op, operands, attrs) in enumerate(steps)
+    )
+    stored = tuple(Constant(name, np.asarray(data)) for name, data in constants.items())
+    leaves = ((x,), stored) if isinstance(x, Input) else ((Input("x", x),), stored)
+    return GraphSubject("model", Model.of(Graph(*leaves, nodes, (names[-1],))), generated=True)
+
+
+@pytest.fixture
+def examine(executor, tmp_path):
+    def examined(subject, format="onnx", arch=None):
+        target = parse_target(arch or architectures.host().name, executor.settings)
+        route = Route(runtime("opencv"), target, FORMATS[format])
+        triage = Triage(executor, KnownFindings.load(tmp_path / "none.toml"))
+        trial, sighting = triage.examine(subject, executor.run(route, subject.artifact(route.format)))
+        return sighting.finding if sighting else trial.verdict
+
+    return examined
+
+
+TO_VECTOR = ("ReduceMax", "", {"axes": (0, 2), "keepdims": 0})
+READERS = {
+    "LogSoftmax": model(values(3, 4, 5), TO_VECTOR, ("LogSoftmax", "", {})),
+    "Tile": model(values(3, 4, 5), TO_VECTOR, ("Tile", "twice", {}), twice=[2]),
+    "Concat": model(values(3, 4, 5), TO_VECTOR, ("Concat", "c", {"axis": 0}), c=values(2)),
+}
+ROW = model(values(1, 2, 6), ("Conv", "w", {"kernel_shape": (3,), "pads": (0, 2)}), w=values(2, 2, 3))
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_vector_is_one_fault_whichever_op_reads_it(examine, reader):
+    finding = examine(READERS[reader])
+    assert (finding.id, "a computed vector" in finding.further_traits) == ("3817e193", True)
+
+
+def test_a_window_over_one_axis_is_right_over_an_image_of_one_row(examine):
+    finding = examine(ROW)
+    assert (finding.id, "one spatial axis" in finding.further_traits) == ("902d603f", True)
+
+
+@pytest.mark.parametrize(
+    ("trait", "subject"), [*(("a computed vector", each) for each in READERS.values()), ("one spatial axis", ROW)]
+)
+def test_a_workaround_is_a_valid_model_of_the_same_numbers(trait, subject):
+    (expected,) = subject.artifact(FORMATS["onnx"]).expected
+    others = [checked("other", graph) for graph in WORKAROUNDS[trait](subject.model)]
+    assert others
+    for other in others:
+        np.testing.assert_allclose(other.artifact(FORMATS["onnx"]).expected[0].value.ravel(), expected.value.ravel())
+
+
+@pytest.mark.parametrize("after", [("Mul", "scale", {}), ("ReduceSum", "axis", {})])
+def test_a_softmax_in_the_wrong_layout_is_one_fault_beside_any_neighbour(examine, after):
+    constants = {"scale": values(3)} if after[0] == "Mul" else {"axis": [2]}
+    subject = model(values(1, 1, 8, 3), ("Softmax", "", {}), after, **constants)
+    assert examine(subject, "graphdef").id == "2d5a40d7"
+
+
+def test_integers_that_only_a_node_can_supply_are_not_needed(examine):
+    bounds = {"starts": [-1], "ends": [-(1 << 63)], "axes": [1], "steps": [-1]}
+    subject = model(values(2, 1), ("Less", "c", {}), ("Slice", " ".join(bounds), {}), c=values(2, 1), **bounds)
+    assert examine(subject).ops == ["Slice"]
+
+
+def test_a_first_set_of_inputs_that_fails_by_itself_is_not_put_down_to_the_rerun(examine):
+    x = Input("x", values(1, 2, 2, 2), dynamic_axes=(2, 3), before=values(1, 2, 1, 3))
+    finding = examine(model(x, ("Pad", "pads", {"mode": "edge"}), pads=[0, 0, 2, 1, 0, 0, 0, 0]))
+    assert (finding.id, finding.cause) == ("9168bdab", "runtime")
+
+
+def test_a_long_vector_that_becomes_a_square_is_beyond_the_manual(examine):
+    assert examine(model(values(30_000), ("Sub", "c", {}), c=values(1, 30_000))) == "unsupported"
