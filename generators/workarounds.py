@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from archdiff.generators.model import Model
 from archdiff.generators.simplify import FLOAT32, real_value, retyped, subgraph
 
 IMAGE_RANK = 4
+TO_CHANNELS_LAST, FROM_CHANNELS_LAST = (0, 2, 3, 1), (0, 3, 1, 2)
 WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 ONE_PIXEL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
 
@@ -112,21 +114,33 @@ def tails_in_float32(model: Model) -> Iterator[Graph]:
 
 
 def each_between_pools(model: Model) -> Iterator[Graph]:
-    """Each node alone, with a pool of one pixel on every image. That changes no value, but it states the layout."""
+    """Each node alone, with a pool of one pixel on every image. That changes no value, but it states the layout.
 
-    def is_image(name: str) -> bool:
-        return len(model.values[name].shape) == IMAGE_RANK and model.values[name].dtype == FLOAT32
-
-    def pool(source: str, result: str) -> Node:
-        return Node("MaxPool", (source,), (result,), {"kernel_shape": (1, 1)})
-
+    The node's channels are taken to come second, and then last.
+    """
+    images = {name for name, x in model.values.items() if len(x.shape) == IMAGE_RANK and x.dtype == FLOAT32}
     for graph in (subgraph(model, [index]) for index in range(len(model.graph.nodes))):
-        inputs = [Input(f"{x.name}_in", x.data) if is_image(x.name) else x for x in graph.inputs]
-        before = [pool(f"{x.name}_in", x.name) for x in graph.inputs if is_image(x.name)]
-        after = [pool(name, f"{name}_out") for name in graph.outputs if is_image(name)]
-        outputs = tuple(f"{name}_out" if is_image(name) else name for name in graph.outputs)
-        if before or after:
-            yield replace(graph, inputs=tuple(inputs), nodes=(*before, *graph.nodes, *after), outputs=outputs)
+        if images & {*graph.outputs, *(each.name for each in graph.inputs)}:
+            yield from (_between_pools(graph, images, channels_last) for channels_last in (False, True))
+
+
+def _between_pools(graph: Graph, images: set[str], channels_last: bool) -> Graph:
+    pool = ("MaxPool", {"kernel_shape": (1, 1)})
+    before = [pool, *[("Transpose", {"perm": TO_CHANNELS_LAST})] * channels_last]
+    after = [*[("Transpose", {"perm": FROM_CHANNELS_LAST})] * channels_last, pool]
+
+    def chain(source: str, steps: Sequence[tuple[str, Mapping[str, Any]]], result: str) -> list[Node]:
+        names = [source, *[f"{source}_between"] * (len(steps) - 1), result]
+        return [Node(op, (names[n],), (names[n + 1],), attrs) for n, (op, attrs) in enumerate(steps)]
+
+    inputs, nodes = list(graph.inputs), list(graph.nodes)
+    for place, x in enumerate(graph.inputs):
+        if x.name in images:
+            inputs[place] = Input(f"{x.name}_in", x.data.transpose(FROM_CHANNELS_LAST) if channels_last else x.data)
+            nodes[:0] = chain(f"{x.name}_in", before, x.name)
+    nodes += [node for name in graph.outputs if name in images for node in chain(name, after, f"{name}_out")]
+    outputs = tuple(f"{name}_out" if name in images else name for name in graph.outputs)
+    return replace(graph, inputs=tuple(inputs), nodes=tuple(nodes), outputs=outputs)
 
 
 def _handed_over(model: Model) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,10 @@ def origin_of(reruns: Reruns, small: Subject, trial: Trial, bench: Route) -> Ori
     return next(_Search(reruns, trial, bench).origins(small), None)
 
 
+def _bodies(small: Subject) -> list[Graph]:
+    return [body.pruned() for body in list(small.graph.graphs())[1:]] if small.graph else []
+
+
 @dataclass(frozen=True)
 class _Search:
     reruns: Reruns
@@ -30,13 +35,14 @@ class _Search:
     def origins(self, small: Subject) -> Iterator[Origin]:
         if isinstance(small, GraphSubject) and small.graph.runs_twice:
             yield from self._earlier_run(small)
-        if self.trial.verdict not in LESSER:  # a crash stays a finding of its own
-            return
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
+        if self.trial.verdict == "crash":
+            yield from self._parts_that_break_the_heap(small, has_few_nodes)
+        if self.trial.verdict not in LESSER:  # no lesser failure may hide a crash
+            return
         if has_few_nodes:
             yield from self._wrong_heads(small)
-        if small.graph:
-            yield from self._failing_bodies(small, small.graph)
+        yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
             yield from self._failing_tails(small)
             if self.trial.route.format.read_as == "graphdef":
@@ -55,10 +61,15 @@ class _Search:
             if all((other := each) and each.verdict == "mismatch" for each in others) and other:
                 yield head, other
 
-    def _failing_bodies(self, small: Subject, graph: Graph) -> Iterator[Origin]:
+    def _failing_bodies(self, small: Subject) -> Iterator[Origin]:
         """An If or a Loop shows a fault of its body in words of its own."""
-        bodies = (body.pruned() for body in list(graph.graphs())[1:])
-        return (each for each in self._tried(small, bodies) if each[1].failed)
+        return (each for each in self._tried(small, _bodies(small)) if each[1].failed)
+
+    def _parts_that_break_the_heap(self, small: Subject, has_few_nodes: bool) -> Iterator[Origin]:
+        """Whatever runs after such a node can crash in any way."""
+        nodes = (small.cut([index]) for index in range(small.size if has_few_nodes else 0))
+        parts = [*(each.graph for each in nodes if each and each.graph), *_bodies(small)]
+        return (each for each in self._tried(small, parts) if each[1].broke_heap)
 
     def _failing_tails(self, small: GraphSubject) -> Iterator[Origin]:
         """A runtime that cannot be fed integers seems to need the node that computes them."""
@@ -68,12 +79,14 @@ class _Search:
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
         """A node that takes an image in the wrong layout is right alone, and wrong beside any node that fixes one."""
         for framed, other in self._tried(small, workarounds.each_between_pools(small.model)):
-            alone = (framed.cut([index]) for index in range(framed.size))
-            trials = (each and self.reruns.attempt(self.trial.route, each) for each in alone)
-            if other.verdict in LESSER and not any(each and each.failed for each in trials):
+            # An op that the writer has added, or a pool that is wrong by itself, would bring a fault of its own.
+            added = Counter(other.artifact.ops) - Counter(self.trial.artifact.ops)
+            pools = (framed.cut([n]) for n, node in enumerate(framed.graph.nodes) if node.op == "MaxPool")
+            trials = (pool and self.reruns.attempt(self.trial.route, pool) for pool in pools)
+            if other.verdict in LESSER and {*added} <= {"MaxPool"} and all(each and each.passed for each in trials):
                 yield framed, other
 
-    def _tried(self, small: Subject, graphs: Iterable[Graph]) -> Iterator[Origin]:
+    def _tried(self, small: Subject, graphs: Iterable[Graph]) -> Iterator[tuple[GraphSubject, Trial]]:
         for subject in filter(None, (checked(small.name, graph) for graph in graphs)):
             if other := self.reruns.attempt(self.trial.route, subject):
                 yield subject, other
