@@ -15,6 +15,7 @@ from archdiff.generators.simplify import FLOAT32, real_value, retyped, subgraph
 
 IMAGE_RANK = 4
 TO_CHANNELS_LAST, FROM_CHANNELS_LAST = (0, 2, 3, 1), (0, 3, 1, 2)
+SAME_RANKS = ("Concat", "ScatterElements", "GatherElements")
 WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 ONE_PIXEL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1, "output_padding": 0}
 
@@ -39,7 +40,7 @@ def _reading_as(model: Model, vectors: set[str], shape: tuple[int, int]) -> Grap
             sizes = np.empty(model.values[name].shape).reshape(shape).shape
             nodes.append(Node("Reshape", (name, stored(f"{new}_shape", np.array(sizes, np.int64))), (new,)))
             return new
-        if name in constants and node.op == "Concat":
+        if name in constants and node.op in SAME_RANKS:
             return stored(new, constants[name].data.reshape(shape))
         if name in constants and node.op == "Tile":
             return stored(new, np.where(np.array(shape) < 0, constants[name].data.prod(), 1))
@@ -94,10 +95,24 @@ def with_two_spatial_axes(model: Model) -> Iterator[Graph]:
         yield from _if_it_computes_the_same(model, rewritten.pruned())
 
 
+def with_arrows(model: Model) -> Iterator[Graph]:
+    """Each Einsum spells out its output, which the spec takes to be the letters that occur once, in their order."""
+
+    def spelled(node: Node) -> Node:
+        if node.op != "Einsum" or "->" in (equation := node.attrs["equation"]):
+            return node
+        once = sorted(letter for letter in filter(str.isalpha, equation) if equation.count(letter) == 1)
+        return replace(node, attrs={"equation": f"{equation}->{'...' * ('...' in equation)}{''.join(once)}"})
+
+    if (nodes := tuple(map(spelled, model.graph.nodes))) != model.graph.nodes:
+        yield from _if_it_computes_the_same(model, replace(model.graph, nodes=nodes))
+
+
 WORKAROUNDS: dict[str, Callable[[Model], Iterator[Graph]]] = {
     "a computed vector": with_vectors_as_matrices,
     "constant data": with_data_fed,
     "one spatial axis": with_two_spatial_axes,
+    "an equation with no arrow": with_arrows,
 }
 """By the trait that they take away."""
 

@@ -51,7 +51,7 @@ class _Search:
     def _earlier_run(self, small: GraphSubject) -> Iterator[Origin]:
         """If the first set of inputs fails by itself, the rerun is not to blame."""
         alone = replace(small.graph, inputs=tuple(Input(each.name, each.earlier) for each in small.graph.inputs))
-        return (each for each in self._tried(small, [alone]) if each[1].fails_like(self.trial))
+        return (each for each in self._tried(small, [alone]) if each[1].verdict == self.trial.verdict)
 
     def _wrong_heads(self, small: Subject) -> Iterator[Origin]:
         """A wrong result upsets whichever op comes next."""

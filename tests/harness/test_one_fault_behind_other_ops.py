@@ -33,7 +33,7 @@ def model(x, *steps, **constants):
     )
     stored = tuple(Constant(name, np.asarray(data)) for name, data in constants.items())
     leaves = ((x,), stored) if isinstance(x, Input) else ((Input("x", x),), stored)
-    return GraphSubject("model", Model.of(Graph(*leaves, nodes, (names[-1],))), generated=True)
+    return GraphSubject("model", Model.of(Graph(*leaves, nodes, (names[-1],)).pruned()), generated=True)
 
 
 @pytest.fixture
@@ -61,6 +61,12 @@ ROW = model(values(1, 2, 6), ("Conv", "w", {"kernel_shape": (3,), "pads": (0, 2)
 def test_a_vector_is_one_fault_whichever_op_reads_it(examine, reader):
     finding = examine(READERS[reader])
     assert (finding.id, "a computed vector" in finding.further_traits) == ("3817e193", True)
+
+
+@pytest.mark.parametrize("after", [("ReduceMax", "", {"axes": (1,)}), ("Unsqueeze", "axes", {})])
+def test_an_einsum_with_no_arrow_is_one_fault_whichever_op_reads_it(examine, after):
+    subject = model(values(3, 2), ("Einsum", "", {"equation": "ji"}), after, axes=[2])
+    assert examine(subject).id == "e122ce99"
 
 
 def test_a_window_over_one_axis_is_right_over_an_image_of_one_row(examine):
