@@ -7,7 +7,9 @@ into its tensors and a layout in plain JSON.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,25 @@ def dtype_named(name: str) -> np.dtype:
 def is_narrow(dtype: np.dtype) -> bool:
     """Whether it is one of ml_dtypes': bfloat16, or a type of 8 bits or fewer that numpy lacks."""
     return dtype.isbuiltin == 2
+
+
+def _shifts(dtype: np.dtype) -> np.ndarray:
+    """Where in a byte its elements lie. ONNX puts the first into the lowest bits."""
+    found = re.search(r"(?:int|float)([24])(?!\d)", dtype.name)
+    return np.arange(0, 8, int(found[1]) if found else 8, dtype=np.uint8)
+
+
+def packed(data: np.ndarray) -> bytes:
+    shifts, plain = _shifts(data.dtype), np.frombuffer(data.tobytes(), np.uint8)
+    rows = np.pad(plain & (255 >> shifts[-1]), (0, -plain.size % shifts.size)).reshape(-1, shifts.size)
+    return (rows << shifts).sum(axis=1, dtype=np.uint8).tobytes()
+
+
+def unpacked(read: Callable[[int], bytes], dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    """`read` gives that many of the tensor's bytes."""
+    shifts, size = _shifts(dtype), math.prod(shape) * dtype.itemsize
+    stored = np.frombuffer(read(-(-size // shifts.size)) if size else b"", np.uint8)
+    return ((stored[:, None] >> shifts) & (255 >> shifts[-1])).ravel()[:size].view(dtype).reshape(shape)
 
 
 def widened(data: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from archdiff.harness.guest.adapter import CPU, Converter, Declined, Job, Needs, Placement, Runtime, Tool, Unsupported
-from archdiff.harness.guest.values import dtype_named, is_narrow
+from archdiff.harness.guest.values import dtype_named, is_narrow, packed, unpacked
 
 LACKS = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version"
@@ -192,8 +191,8 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         if number is None:
             raise Declined(f"archdiff cannot hand {value.dtype} to onnxruntime")
         tensor = self.ort.OrtValue.ortvalue_from_shape_and_type(value.shape, number)
-        packed = _packed(value)
-        ctypes.memmove(tensor.data_ptr(), packed, len(packed))
+        stored = packed(value)
+        ctypes.memmove(tensor.data_ptr(), stored, len(stored))
         return tensor
 
     def _run_for_bytes(self, session: Any, names: list[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
@@ -216,26 +215,12 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         return {"inputs": inputs, "outputs": [value.name for value in session.get_outputs()]}
 
 
-def _shifts(dtype: np.dtype) -> np.ndarray:
-    """Where in a byte its elements lie. ONNX puts the first into the lowest bits."""
-    found = re.search(r"(?:int|float)([24])(?!\d)", dtype.name)
-    return np.arange(0, 8, int(found[1]) if found else 8, dtype=np.uint8)
-
-
-def _packed(data: np.ndarray) -> bytes:
-    shifts, plain = _shifts(data.dtype), np.frombuffer(data.tobytes(), np.uint8)
-    rows = np.pad(plain & (255 >> shifts[-1]), (0, -plain.size % shifts.size)).reshape(-1, shifts.size)
-    return (rows << shifts).sum(axis=1, dtype=np.uint8).tobytes()
-
-
 def _unpacked(tensor: Any) -> np.ndarray:
     try:
         dtype = dtype_named(NARROW_TYPES[tensor.element_type()])
     except ImportError as error:
         raise Declined("this output's type needs the package ml_dtypes") from error
-    shifts, size = _shifts(dtype), math.prod(tensor.shape()) * dtype.itemsize
-    packed = np.frombuffer(ctypes.string_at(tensor.data_ptr(), -(-size // shifts.size)) if size else b"", np.uint8)
-    return ((packed[:, None] >> shifts) & (255 >> shifts[-1])).ravel()[:size].view(dtype).reshape(tensor.shape())
+    return unpacked(lambda size: ctypes.string_at(tensor.data_ptr(), size), dtype, tensor.shape())
 
 
 def _plain(output: Any) -> Any:

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import CPU, Converter, Job, Miss, Needs, Placement, Runtime, Unsupported
+from archdiff.harness.guest.adapter import CPU, Converter, Declined, Job, Miss, Needs, Placement, Runtime, Unsupported
+from archdiff.harness.guest.values import dtype_named, unpacked
 
 LACKS = re.compile(
     r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
     r"|not (yet |currently )?supported|isn't supported|[Oo]nly .{1,80} supported|supports? only|only supports?"
     r"|[Nn]ot [Ii]mplemented|is supported only|There is no registered \"infer\" function|has no field named"
+    r"|element type must be"
 )
 # What every front end's error starts with. It would crowd out the words that tell two faults apart.
 PREAMBLE = re.compile(
@@ -23,6 +25,16 @@ PREAMBLE = re.compile(
     r"|Model wasn't fully converted\..*log:)\n",
     re.MULTILINE,
 )
+NARROW_TYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "i4": "int4",
+    "u4": "uint4",
+}
+"""The binding gives their bytes as an array of some other type."""
 CONFIGURATION = {
     "EXECUTION_MODE_HINT": "ACCURACY",
     "INFERENCE_PRECISION_HINT": "f32",
@@ -118,6 +130,8 @@ class OpenVINO(Runtime):
         for name in job.outputs if job.format == "graphdef" else ():
             if _position(model.outputs, name) is None:  # a GraphDef lists no outputs, so it took only the last nodes
                 _expose(model, name)
+        if not model.outputs:
+            raise LookupError("the model that OpenVINO has read has no outputs")
         usual = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads} if device == CPU else {}
         with _honest_refusals():
             return self.core.compile_model(model, device.upper(), usual | options)
@@ -141,10 +155,12 @@ class OpenVINO(Runtime):
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         request = loaded.create_infer_request()
         for index, name in enumerate(_input_names(loaded.inputs, list(job.inputs))):
-            request.set_input_tensor(index, self.openvino.Tensor(np.array(job.inputs[name], order="C")))
+            data = job.inputs[name]
+            fed = np.array(data, str if data.dtype.hasobject else data.dtype, order="C")
+            request.set_input_tensor(index, self.openvino.Tensor(fed))
         with _honest_refusals():
             request.infer()
-        return [request.get_output_tensor(index).data.copy() for index in _output_order(loaded.outputs, job.outputs)]
+        return [_array(request.get_output_tensor(index)) for index in _output_order(loaded.outputs, job.outputs)]
 
     def describe(self, job: Job) -> dict[str, Any]:
         model = self._read(job)
@@ -158,6 +174,18 @@ class OpenVINO(Runtime):
     def _computes_float64(self, model: Any) -> bool:
         ports = (port for node in model.get_ops() if node.get_type_name() != "Constant" for port in node.outputs())
         return any(port.get_element_type() == self.openvino.Type.f64 for port in ports)
+
+
+def _array(tensor: Any) -> np.ndarray:
+    name, shape = tensor.element_type.get_type_name(), list(tensor.shape)
+    if name == "string":
+        return np.array(tensor.str_data if tensor.size else [], object).reshape(shape)
+    if name not in NARROW_TYPES:
+        return np.array(tensor.data)
+    try:
+        return unpacked(lambda _: tensor.data.tobytes(), dtype_named(NARROW_TYPES[name]), shape)
+    except ImportError as error:
+        raise Declined("this output's type needs the package ml_dtypes") from error
 
 
 def _position(ports: Sequence[Any], name: str) -> int | None:

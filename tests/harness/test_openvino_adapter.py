@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from text_models import text_artifact, trial, warm_executor
 
 from archdiff.generators.formats import write
@@ -110,4 +111,19 @@ def test_model_optimizer_zooms_to_8_where_interp_gives_7(executor):
 @pytest.mark.matrix
 def test_model_optimizer_accepts_a_scale_with_no_weights(executor):
     result = trial(executor, "openvino", written("caffe", Node("Scale", ("x",), ("y",), {})), format="caffe")
+    assert result.verdict == "pass", result.detail
+
+
+@pytest.mark.parametrize("to", ["BFLOAT16", "FLOAT8E4M3FN", "INT4", "UINT4"])
+def test_an_output_of_a_narrow_type_is_read_as_that_type(executor, to):
+    stored = Constant("c", np.array([[0, 1, 2], [3, 4, 7], [6, 5, 1]], np.float32))
+    graph = Graph((), (stored,), (Node("Cast", ("c",), ("y",), {"to": getattr(TensorProto, to)}),), ("y",), 21)
+    result = trial(executor, "openvino", write(Model.of(graph), "onnx"))
+    assert result.verdict == "pass", result.detail
+
+
+def test_strings_go_in_and_come_out(executor):
+    words, keep = Input("x", np.array(["a", "", "größer"], object)), Constant("keep", np.array([False, True, True]))
+    graph = Graph((words,), (keep,), (Node("Compress", ("x", "keep"), ("y",)),), ("y",))
+    result = trial(executor, "openvino", write(Model.of(graph), "onnx"))
     assert result.verdict == "pass", result.detail
