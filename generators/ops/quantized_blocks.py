@@ -28,6 +28,8 @@ def _draw_stored(
 
 
 def draw_attention(b: Builder, op: str, x: Tensor) -> Tensor:
+    if b.large:  # the scores grow with the square of the length
+        x = b.input(tuple(map(min, x.shape, (2, 257, 768))), x.dtype)
     (batch, length, width), heads = x.shape, b.choice((2, 1, 3))
     columns = 3 * heads * b.choice((4, 8, 3))
     each = (columns,) if b.one_in(2) else ()

@@ -148,6 +148,14 @@ def test_an_aimed_model_has_one_of_the_ops(family):
     assert sum(model is not None for model in drawn) >= 6
 
 
+def test_the_scores_of_a_large_attention_fit_into_memory():
+    for number in range(12):
+        focus = Focus(ops=("com.microsoft.QAttention",), large=True)
+        model = Draw("large", focus, f"attention/{number}").model()
+        lengths = [model.values[node.inputs[0]].shape[1] for node in model.graph.nodes if node.op in focus.ops]
+        assert lengths and max(lengths) <= 257
+
+
 def test_op_names_are_checked():
     assert op_names(["attention", "com.microsoft.Attention"]) == ("Attention", "com.microsoft.Attention")
     with pytest.raises(ValueError, match="did you mean Conv"):
