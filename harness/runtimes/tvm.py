@@ -99,10 +99,12 @@ class TVM(Runtime):
             raise
 
 
-def _array(value: Any) -> np.ndarray:
-    """Relax answers with a shape or a plain number where ONNX has a tensor of sizes."""
+def _array(value: Any) -> Any:
+    """Relax answers with a shape or a plain number where ONNX has a tensor of sizes. A tuple may be a sequence."""
     if hasattr(value, "numpy"):
         return value.numpy()
+    if isinstance(value, Sequence) and any(hasattr(each, "numpy") for each in value):
+        return list(map(_array, value))
     return np.array(value, np.int64 if isinstance(value, tuple) or type(value) is int else None)
 
 

@@ -38,7 +38,8 @@ TARGETS: dict[str, dict[str, Any]] = {
 # The importer has no one exception for what it lacks: it also says so in ValueErrors and assertions.
 _LACKS = re.compile(
     r"\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bonly\b.*\bsupport(s|ed)?\b|\bsupported only\b"
-    r"|cannot handle ShapeExpr|requires the input \w+ to have \w+ dtype",
+    r"|cannot handle ShapeExpr|requires the input \w+ to have \w+ dtype"
+    r"|unknown dtype `object`|datatype should be one of|mask index should be in shape of",
     re.IGNORECASE,
 )
 

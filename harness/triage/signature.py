@@ -34,6 +34,8 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
             is_general = finding.stage == "load" or finding.traits or finding.optimizer_pass
             symptoms, needed = [check], [ANY] if is_general else list(dict.fromkeys([needed[0], ANY]))
             traits = [*finding.traits, ANY] if finding.stage != "load" else traits
+        elif finding.traits:
+            needed, traits = [ANY], [*finding.traits, ANY]
     elif finding.traits and finding.symptom in ("values", "shape"):
         symptoms = ["values", "shape"]  # which of the two it is depends on the sizes
     if has_mechanism:

@@ -126,6 +126,14 @@ def test_a_vector_is_no_further_trait_of_a_fault_that_a_matrix_shows_too(planted
     assert (finding.ops, finding.further_traits) == (["Tanh", "Floor"], [])
 
 
+def test_one_error_with_the_same_needs_is_one_finding_in_any_op(planted):
+    examine = planted("dilations:raise,ceil_mode:raise")
+    first, second, other = (
+        examine(pool(op, **attrs)) for op, attrs in (("MaxPool", DILATED), ("LpPool", DILATED), ("LpPool", CEILED))
+    )
+    assert first.id == second.id != other.id
+
+
 def test_a_widened_signature_joins_the_ops(planted, accepted):
     assert not planted("dilations:wrong", accepted)(pool("AveragePool", **DILATED)).known
     examine = planted("dilations:wrong", replace(accepted, ops=("MaxPool|AveragePool",)))

@@ -185,3 +185,15 @@ def test_an_attribute_that_the_importer_ignores_is_the_converters_fault(open_run
     _, sighting = run.triage.examine(subject, run.executor.run(route, subject.artifact(route.format)))
     assert sighting.finding.cause == "converter"
     assert any("without antialias" in sentence for sentence in sighting.finding.evidence)
+
+
+def test_a_sequence_comes_out_as_one(executor):
+    x = Input("x", np.linspace(-1, 1, 6, dtype=np.float32).reshape(3, 2))
+    nodes = Node("Neg", ("x",), ("n",)), Node("SequenceConstruct", ("x", "n"), ("y",))
+    result = trial(executor, "tvm", write(Model.of(Graph((x,), (), nodes, ("y",))), "onnx"))
+    assert result.verdict == "pass", result.detail
+
+
+def test_strings_are_a_type_that_it_lacks(executor):
+    graph = Graph((Input("x", np.array(["a", "b"], object)),), (), (Node("Identity", ("x",), ("y",)),), ("y",))
+    assert trial(executor, "tvm", write(Model.of(graph), "onnx")).verdict == "unsupported"
