@@ -51,7 +51,7 @@ def examine(executor, tmp_path):
 TO_VECTOR = ("ReduceMax", "", {"axes": (0, 2), "keepdims": 0})
 READERS = {
     "LogSoftmax": model(values(3, 4, 5), TO_VECTOR, ("LogSoftmax", "", {})),
-    "Tile": model(values(3, 4, 5), TO_VECTOR, ("Tile", "twice", {}), twice=[2]),
+    "Slice": model(values(3, 4), ("Reshape", "n", {}), ("Slice", "start end", {}), n=[12], start=[-5], end=[9]),
     "Concat": model(values(3, 4, 5), TO_VECTOR, ("Concat", "c", {"axis": 0}), c=values(2)),
 }
 ROW = model(values(1, 2, 6), ("Conv", "w", {"kernel_shape": (3,), "pads": (0, 2)}), w=values(2, 2, 3))
@@ -67,6 +67,10 @@ def test_a_vector_is_one_fault_whichever_op_reads_it(examine, reader):
 def test_an_einsum_with_no_arrow_is_one_fault_whichever_op_reads_it(examine, after):
     subject = model(values(3, 2), ("Einsum", "", {"equation": "ji"}), after, axes=[2])
     assert examine(subject).id == "e122ce99"
+
+
+def test_a_tiled_vector_is_known_on_s390x_however_it_ends(examine):
+    assert examine(model(values(3, 4, 5), TO_VECTOR, ("Tile", "twice", {}), twice=[2]), arch="s390x").known
 
 
 def test_a_window_over_one_axis_is_right_over_an_image_of_one_row(examine):
