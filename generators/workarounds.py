@@ -48,10 +48,7 @@ def _reading_as(model: Model, vectors: set[str], shape: tuple[int, int]) -> Grap
 
     for node in graph.nodes:
         if vectors.intersection(node.inputs):
-            inputs = tuple(operand(node, *each) for each in enumerate(node.inputs))
-            if node.op == "Slice" and not any(inputs[3:4]):
-                inputs = (*inputs[:3], stored(f"{node.outputs[0]}_axes", np.array([shape.index(-1)])), *inputs[4:])
-            node = replace(node, inputs=inputs)
+            node = replace(node, inputs=tuple(operand(node, *each) for each in enumerate(node.inputs)))
         nodes.append(node)
     return replace(graph, constants=tuple(constants.values()), nodes=tuple(nodes)).pruned()
 

@@ -51,7 +51,7 @@ def examine(executor, tmp_path):
 TO_VECTOR = ("ReduceMax", "", {"axes": (0, 2), "keepdims": 0})
 READERS = {
     "LogSoftmax": model(values(3, 4, 5), TO_VECTOR, ("LogSoftmax", "", {})),
-    "Slice": model(values(3, 4), ("Reshape", "n", {}), ("Slice", "start end", {}), n=[12], start=[-5], end=[9]),
+    "Mod": model(values(3, 4, 5), TO_VECTOR, ("Mod", "c", {"fmod": 1}), c=values(4)),
     "Concat": model(values(3, 4, 5), TO_VECTOR, ("Concat", "c", {"axis": 0}), c=values(2)),
 }
 ROW = model(values(1, 2, 6), ("Conv", "w", {"kernel_shape": (3,), "pads": (0, 2)}), w=values(2, 2, 3))
