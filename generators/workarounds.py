@@ -57,8 +57,18 @@ def with_data_fed(model: Model) -> Iterator[Graph]:
     """Each node that reads only constants gets its first operand as an input."""
     graph, stored = model.graph, {each.name for each in model.graph.constants}
     first = {node.inputs[0] for node in graph.nodes if node.inputs and stored.issuperset(filter(None, node.inputs))}
-    if fed := tuple(Input(each.name, each.data) for each in graph.constants if each.name in first):
-        kept = tuple(each for each in graph.constants if each.name not in first)
+    return _feeding(graph, first)
+
+
+def with_constants_fed(model: Model) -> Iterator[Graph]:
+    """Vectors of int64 stay, since they are shapes and axes."""
+    graph = model.graph
+    return _feeding(graph, {c.name for c in graph.constants if (c.data.dtype, c.data.ndim) != (np.int64, 1)})
+
+
+def _feeding(graph: Graph, names: set[str]) -> Iterator[Graph]:
+    if fed := tuple(Input(each.name, each.data) for each in graph.constants if each.name in names):
+        kept = tuple(each for each in graph.constants if each.name not in names)
         yield replace(graph, inputs=graph.inputs + fed, constants=kept)
 
 
@@ -111,6 +121,7 @@ def with_arrows(model: Model) -> Iterator[Graph]:
 WORKAROUNDS: dict[str, Callable[[Model], Iterator[Graph]]] = {
     "a computed vector": with_vectors_as_matrices,
     "constant data": with_data_fed,
+    "stored constants": with_constants_fed,
     "one spatial axis": with_two_spatial_axes,
     "an equation with no arrow": with_arrows,
 }
