@@ -17,7 +17,7 @@ LACKS = re.compile(
     r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
     r"|not (yet |currently )?supported|isn't supported|[Oo]nly .{1,80} supported|supports? only|only supports?"
     r"|[Nn]ot [Ii]mplemented|is supported only|There is no registered \"infer\" function|has no field named"
-    r"|element type must be"
+    r"|element type must be|must be static\b"
 )
 # What every front end's error starts with. It would crowd out the words that tell two faults apart.
 PREAMBLE = re.compile(

@@ -54,6 +54,20 @@ def test_onnxruntime_refuses_honestly(executor, graph):
     assert (result.verdict, result.outcome.declined) == ("unsupported", False), result.detail
 
 
+@pytest.mark.parametrize(
+    ("runtime", "graph"),
+    [
+        ("tvm", "(float[N,3] x) => (float[3] y) <int64[1] a = {0}> {y = Squeeze(x, a)}"),
+        ("openvino", "(float[N,3,2] x) => (float[N,3,1] y) {y = GlobalLpPool(x)}"),
+    ],
+)
+def test_a_free_axis_that_must_be_fixed_is_a_limit(executor, runtime, graph):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> graph {graph}')
+    inputs = {"x": np.ones([size.dim_value or 1 for size in model.graph.input[0].type.tensor_type.shape.dim], "f")}
+    result = trial(executor, runtime, Artifact("onnx", {"m.onnx": model.SerializeToString()}, inputs, ("y",), ()))
+    assert result.verdict == "unsupported", result.detail
+
+
 def test_the_ort_format_declares_that_it_holds_no_optional(executor):
     """The expected values come from Identity, since ONNX's reference leaves the element wrapped in a list."""
     artifact = text_artifact("(float[2] x) => (float[2] y) {y = Identity(x)}")
