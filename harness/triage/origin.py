@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from archdiff.generators import workarounds
@@ -13,6 +13,7 @@ from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.reduce import TRY_EACH_NODE_UP_TO
 from archdiff.harness.triage.reruns import Reruns
+from archdiff.reports.results import FAILURES
 
 Origin = tuple[Subject, Trial]
 LESSER = ("error", "mismatch")
@@ -51,34 +52,32 @@ class _Search:
     def _earlier_run(self, small: GraphSubject) -> Iterator[Origin]:
         """If the first set of inputs fails by itself, the rerun is not to blame."""
         alone = replace(small.graph, inputs=tuple(Input(each.name, each.earlier) for each in small.graph.inputs))
-        return (each for each in self._tried(small, [alone]) if each[1].verdict == self.trial.verdict)
+        return (each for each in self._that_fail(small, [alone]) if each[1].verdict == self.trial.verdict)
 
     def _wrong_heads(self, small: Subject) -> Iterator[Origin]:
         """A wrong result upsets whichever op comes next."""
         for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
-            # The bench first, since a head may meet a second and slower fault on the target.
-            others = (self.reruns.attempt(route, head) for route in (self.bench, self.trial.route))
-            if all((other := each) and each.verdict == "mismatch" for each in others) and other:
+            if other := self._failing(head, ["mismatch"]):
                 yield head, other
 
     def _failing_bodies(self, small: Subject) -> Iterator[Origin]:
         """An If or a Loop shows a fault of its body in words of its own."""
-        return (each for each in self._tried(small, _bodies(small)) if each[1].failed)
+        return self._that_fail(small, _bodies(small))
 
     def _parts_that_break_the_heap(self, small: Subject, has_few_nodes: bool) -> Iterator[Origin]:
         """Whatever runs after such a node can crash in any way."""
         nodes = (small.cut([index]) for index in range(small.size if has_few_nodes else 0))
         parts = [*(each.graph for each in nodes if each and each.graph), *_bodies(small)]
-        return (each for each in self._tried(small, parts) if each[1].broke_heap)
+        return (each for each in self._that_fail(small, parts) if each[1].broke_heap)
 
     def _failing_tails(self, small: GraphSubject) -> Iterator[Origin]:
         """A runtime that cannot be fed integers seems to need the node that computes them."""
-        tails = self._tried(small, workarounds.tails_in_float32(small.model))
+        tails = self._that_fail(small, workarounds.tails_in_float32(small.model))
         return (each for each in tails if each[1].fails_like(self.trial))
 
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
         """A node that takes an image in the wrong layout is right alone, and wrong beside any node that fixes one."""
-        for framed, other in self._tried(small, workarounds.each_between_pools(small.model)):
+        for framed, other in self._that_fail(small, workarounds.each_between_pools(small.model)):
             # An op that the writer has added, or a pool that is wrong by itself, would bring a fault of its own.
             added = Counter(other.artifact.ops) - Counter(self.trial.artifact.ops)
             pools = (framed.cut([n]) for n, node in enumerate(framed.graph.nodes) if node.op == "MaxPool")
@@ -86,7 +85,14 @@ class _Search:
             if other.verdict in LESSER and {*added} <= {"MaxPool"} and all(each and each.passed for each in trials):
                 yield framed, other
 
-    def _tried(self, small: Subject, graphs: Iterable[Graph]) -> Iterator[tuple[GraphSubject, Trial]]:
+    def _that_fail(self, small: Subject, graphs: Iterable[Graph]) -> Iterator[tuple[GraphSubject, Trial]]:
         for subject in filter(None, (checked(small.name, graph) for graph in graphs)):
-            if other := self.reruns.attempt(self.trial.route, subject):
+            if other := self._failing(subject):
                 yield subject, other
+
+    def _failing(self, subject: Subject, verdicts: Collection[str] = FAILURES) -> Trial | None:
+        """The bench goes first, since a part may meet a second and slower fault on the target."""
+        for route in (self.bench, self.trial.route):
+            if not (other := self.reruns.attempt(route, subject)) or other.verdict not in verdicts:
+                return None
+        return other
