@@ -13,6 +13,7 @@ from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model
 from archdiff.generators.simplify import FLOAT32, real_value, retyped, subgraph
 
+_Step = tuple[str, Mapping[str, Any]]
 IMAGE_RANK = 4
 TO_CHANNELS_LAST, FROM_CHANNELS_LAST = (0, 2, 3, 1), (0, 3, 1, 2)
 SAME_RANKS = ("Concat", "ScatterElements", "GatherElements")
@@ -151,11 +152,11 @@ def each_between_pools(model: Model) -> Iterator[Graph]:
 
 
 def _between_pools(graph: Graph, images: set[str], channels_last: bool) -> Graph:
-    pool = ("MaxPool", {"kernel_shape": (1, 1)})
-    before = [pool, *[("Transpose", {"perm": TO_CHANNELS_LAST})] * channels_last]
-    after = [*[("Transpose", {"perm": FROM_CHANNELS_LAST})] * channels_last, pool]
+    pool: _Step = ("MaxPool", {"kernel_shape": (1, 1)})
+    before: list[_Step] = [pool, ("Transpose", {"perm": TO_CHANNELS_LAST})] if channels_last else [pool]
+    after: list[_Step] = [("Transpose", {"perm": FROM_CHANNELS_LAST}), pool] if channels_last else [pool]
 
-    def chain(source: str, steps: Sequence[tuple[str, Mapping[str, Any]]], result: str) -> list[Node]:
+    def chain(source: str, steps: Sequence[_Step], result: str) -> list[Node]:
         names = [source, *[f"{source}_between"] * (len(steps) - 1), result]
         return [Node(op, (names[n],), (names[n + 1],), attrs) for n, (op, attrs) in enumerate(steps)]
 
