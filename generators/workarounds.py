@@ -11,7 +11,7 @@ import numpy as np
 
 from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model
-from archdiff.generators.simplify import FLOAT32, real_value, retyped, subgraph
+from archdiff.generators.simplify import FLOAT32, retyped, subgraph
 
 _Step = tuple[str, Mapping[str, Any]]
 IMAGE_RANK = 4
@@ -180,7 +180,12 @@ def _handed_over(model: Model) -> list[str]:
 def _if_it_computes_the_same(model: Model, graph: Graph) -> Iterator[Graph]:
     """Axes are not rewritten, so a form in which they mean something else is dropped here."""
     with suppress(InvalidGraph):
-        other = Model.of(graph)
-        pairs = ((real_value(model, name).ravel(), real_value(other, name).ravel()) for name in graph.outputs)
-        if all(old.shape == new.shape and np.allclose(old, new, atol=0, equal_nan=True) for old, new in pairs):
+        old, new = ([x.rounded().ravel() for x in each.readings[0]] for each in (model, Model.of(graph)))
+        if len(old) == len(new) and all(map(_are_alike, old, new)):
             yield graph
+
+
+def _are_alike(old: np.ndarray, new: np.ndarray) -> bool:
+    if old.dtype.hasobject:
+        return np.array_equal(old, new)
+    return old.shape == new.shape and np.allclose(old, new, atol=0, equal_nan=True)
