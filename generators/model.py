@@ -62,7 +62,12 @@ class Model:
     @property
     def threads(self) -> int:
         """How many are worth running it on."""
-        return THREADS if any(x.value.size >= THREADED_FROM for x in self.values.values()) else 1
+        is_spread = any((test := lookup(node.op).is_spread) and test(node, self.values) for node in self.graph.nodes)
+        return THREADS if is_spread or self.is_large else 1
+
+    @property
+    def is_large(self) -> bool:
+        return any(x.value.size >= THREADED_FROM for x in self.values.values())
 
     @classmethod
     def evaluated(cls, graph: Graph, values: Mapping[str, Bounded], disputes: set[str]) -> Model:

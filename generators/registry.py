@@ -124,6 +124,8 @@ class Op:
     """How often they do: ops with many attributes need more draws."""
     lower: Lowering | None = None
     """For an op that ONNX lacks: (node, all values, opset) to ONNX nodes and constants with the same outputs."""
+    is_spread: Callable[[Node, Mapping[str, Bounded]], bool] | None = None
+    """Whether runtimes put this node on several threads even though its tensors are small."""
     group: str = ""
     """Only the families that ask for this group draw it. Then `dtypes` are what `draw` takes, whatever the schema."""
 

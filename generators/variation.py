@@ -36,7 +36,7 @@ def vary(model: Model, focus: Focus, seed: str) -> Model | None:
     One node is drawn again, swapped or added, or the data, a dtype, a shape or the opset changes. The nodes that then
     no longer fit are left out. Constants get their encodings anew.
     """
-    rng, focus = random.Random(seed), replace(focus, large=focus.large or model.threads > 1)
+    rng, focus = random.Random(seed), replace(focus, large=focus.large or model.is_large)
     for _ in range(_TRIES):
         try:
             varied = _varied(Builder(partial(rng.randint, 0), focus), model)

@@ -10,6 +10,7 @@ from archdiff.generators.families.batchnorm_first import batchnorm_first
 from archdiff.generators.families.blocks import block_models
 from archdiff.generators.families.dynamic import dynamic_models
 from archdiff.generators.families.empty_scale import empty_scale
+from archdiff.generators.families.fast_paths import fast_path_models
 from archdiff.generators.families.fusion import fusion_models
 from archdiff.generators.families.int8 import int8_models
 from archdiff.generators.families.keras_layers import keras_layer_models
@@ -35,6 +36,7 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "random": random_models,
     "fusion": fusion_models,
     "kernels": kernel_models,
+    "fast-paths": fast_path_models,
     "large": large_models,
     "dynamic": dynamic_models,
     "narrow": narrow_models,
@@ -56,6 +58,7 @@ OPEN_FAMILIES = {
     "random": 7,
     "fusion": 5,
     "kernels": 3,
+    "fast-paths": 2,
     "large": 1,
     "dynamic": 2,
     "narrow": 2,

@@ -23,6 +23,13 @@ step = partial(op, ranks=(2, 2), empty=False, group="ml")
 _SUFFIXES = {"int64": "int64", "string": "string", "float32": "float"}
 _DEFAULTS = {"int64": -1, "string": "_Unused", "float32": -0.0}
 _TENSOR_KEYS_SINCE = 20
+_TENSOR_GOALS = {
+    "int64": (*_SUFFIXES, "float64"),
+    "string": (*_SUFFIXES, "float64", "int16"),
+    "float32": tuple(_SUFFIXES),
+    "float64": ("int64", "string", "float64"),
+}
+"""What a LabelEncoder maps each type to, once its tables may be tensors. onnxruntime has no other pairs."""
 
 
 def draw_scaler(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -146,15 +153,22 @@ def category_mapper(call: Call) -> Bounded:
 
 
 def draw_label_encoder(b: Builder, op: str, x: Tensor) -> Tensor:
-    keys, goal = np.array(_draw_keys(b, x), x.bounded.dtype), b.choice(tuple(_SUFFIXES))
+    """Optimizers fuse two in a row."""
+    y = _encoded(b, op, x)
+    return _encoded(b, op, y) if y.dtype in _SUFFIXES and b.one_in(2) else y
+
+
+def _encoded(b: Builder, op: str, x: Tensor) -> Tensor:
+    keys, has_tensors = np.array(_draw_keys(b, x), x.bounded.dtype), b.opset >= _TENSOR_KEYS_SINCE
+    goal = b.choice(_TENSOR_GOALS[x.dtype] if has_tensors else tuple(_SUFFIXES))
     values, default = b.data(keys.shape, goal, "wide"), b.data((1,), goal)
-    if b.opset >= _TENSOR_KEYS_SINCE and b.one_in(2):
+    if {x.dtype, goal} - _SUFFIXES.keys() or (has_tensors and b.one_in(3)):
         return b.add(op, x, keys_tensor=keys, values_tensor=values, default_tensor=default)
     attrs = {f"keys_{_SUFFIXES[x.dtype]}s": keys.tolist(), f"values_{_SUFFIXES[goal]}s": values.tolist()}
     return b.add(op, x, **attrs, **{f"default_{_SUFFIXES[goal]}": b.maybe(default.item())})
 
 
-@step("LabelEncoder", draw=draw_label_encoder, dtypes=tuple(_SUFFIXES), ranks=(1, 3), specials="all", weight=2)
+@step("LabelEncoder", draw=draw_label_encoder, dtypes=tuple(_TENSOR_GOALS), ranks=(1, 3), specials="all", weight=4)
 def label_encoder(call: Call) -> Bounded:
     def table(role: str) -> np.ndarray:
         (name,) = (name for name in call.attrs if name.startswith(role))

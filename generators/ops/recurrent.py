@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM with their default activations."""
+"""RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import moved, plus, require, times
 from archdiff.generators.builder import Builder, Tensor
-from archdiff.generators.ops.activations import hyperbolic_tangent, logistic
 from archdiff.generators.registry import Call, op
 
-_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
+ACTIVATIONS = ("Tanh", "Sigmoid", "Relu", "Softsign", "Softplus")
+"""Those without parameters, since the spec leaves open which activation gets which of those."""
 State = tuple[Bounded, ...]
 
 
@@ -23,7 +25,7 @@ def draw_recurrent(b: Builder, op: str, x: Tensor) -> Tensor:
     if x.shape[0] > 3:
         x = b.input((b.integer(1, 3), *x.shape[1:]), x.dtype, "plain")
     direction, hidden = b.maybe("reverse", "bidirectional"), b.width((2, 1, 3, 5), 65)
-    passes, rows = 1 + (direction == "bidirectional"), _GATES[op] * hidden
+    passes, rows = 1 + (direction == "bidirectional"), GATES[op] * hidden
 
     def weights(*shape: int, optional: bool = True) -> Tensor | None:
         return None if optional and not b.one_in(2) else b.weights((passes, *shape), x.dtype, (-1, 1))
@@ -47,37 +49,41 @@ def _affine(x: Bounded, weights: Bounded, bias: Bounded) -> Bounded:
 
 def _cell(call: Call, direction: int, hidden: int) -> Callable[[Bounded, State], State]:
     """The step from an input, already multiplied with W, and a state to the next state."""
-    dtype, rows = call[0].dtype, _GATES[call.op] * hidden
+    dtype, rows = call[0].dtype, GATES[call.op] * hidden
     recurrence = _part(call[2], direction)
     bias = _part(_or_zeros(call, 3, 2 * rows), np.s_[direction, rows:])
     peepholes = _part(_or_zeros(call, 7, 3 * hidden), direction)
+    usual = DEFAULT_ACTIVATIONS[call.op]
+    names = call.attr("activations", usual * call[1].shape[0])
+    require(len(names) == len(usual) * call[1].shape[0] and {*names} <= {*ACTIVATIONS}, "they are not modelled")
+    activations = [partial(call.using, name) for name in names[direction * len(usual) :]]
 
     def gate(x: Bounded, index: int) -> Bounded:
         return _part(x, np.s_[..., index * hidden : (index + 1) * hidden])
 
     def rnn(fed: Bounded, state: State) -> State:
-        return (hyperbolic_tangent(plus(fed, _affine(state[0], recurrence, bias))),)
+        return (activations[0](plus(fed, _affine(state[0], recurrence, bias))),)
 
     def gru(fed: Bounded, state: State) -> State:
         recurred = _affine(state[0], recurrence, bias)
-        opened = logistic(plus(fed, recurred))
+        opened = activations[0](plus(fed, recurred))
         update, reset = gate(opened, 0), gate(opened, 1)
         if call.attr("linear_before_reset", 0):
             kept = times(reset, gate(recurred, 2))
         else:
             kept = _affine(times(reset, state[0]), _part(recurrence, np.s_[2 * hidden :]), gate(bias, 2))
-        candidate = hyperbolic_tangent(plus(gate(fed, 2), kept))
+        candidate = activations[1](plus(gate(fed, 2), kept))
         return (plus(times(plus(bounds.number(1, dtype), update, -1), candidate), times(update, state[0])),)
 
     def lstm(fed: Bounded, state: State) -> State:
         total = plus(fed, _affine(state[0], recurrence, bias))
 
         def opened(index: int, memory: Bounded) -> Bounded:
-            return logistic(plus(gate(total, index), times(gate(peepholes, index), memory)))
+            return activations[0](plus(gate(total, index), times(gate(peepholes, index), memory)))
 
-        written = times(opened(0, state[1]), hyperbolic_tangent(gate(total, 3)))
+        written = times(opened(0, state[1]), activations[1](gate(total, 3)))
         memory = plus(times(opened(2, state[1]), state[1]), written)
-        return times(opened(1, memory), hyperbolic_tangent(memory)), memory
+        return times(opened(1, memory), activations[2](memory)), memory
 
     return {"RNN": rnn, "GRU": gru, "LSTM": lstm}[call.op]
 
@@ -93,16 +99,16 @@ def _stacked(parts: list[Bounded], axis: int = 0) -> Bounded:
     return moved(lambda *arrays: np.stack(arrays, axis), *parts)
 
 
-@op(*_GATES, draw=draw_recurrent, ranks=(3, 3), empty=False, dtypes=("float32", "float16"))
+@op(*GATES, draw=draw_recurrent, ranks=(3, 3), empty=False, dtypes=("float32", "float16"))
 def recurrent(call: Call) -> list[Bounded]:
-    modelled = {"hidden_size", "direction", "linear_before_reset"}
-    require(
-        set(call.attrs) <= modelled and call.optional(4) is None, "only whole sequences and default gates are modelled"
-    )
+    modelled = {"hidden_size", "direction", "linear_before_reset", "activations"}
+    require(set(call.attrs) <= modelled, "such gates are not modelled")
     x, hidden, direction = call[0], call.attr("hidden_size"), call.attr("direction", "forward")
-    (steps, batch, _), rows = x.shape, _GATES[call.op] * hidden
+    (steps, batch, _), rows = x.shape, GATES[call.op] * hidden
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     require(call[2].shape == (len(backwards), rows, hidden), "R has the wrong shape")
+    lengths = np.array(call.ints(4, [steps] * batch))
+    require(lengths.shape == (batch,) and np.all((lengths > 0) & (lengths <= steps)), "a length for each sequence")
     sequences, finals = [], []
     for index, backward in enumerate(backwards):
         of_pass = partial(_part, index=index)
@@ -110,16 +116,19 @@ def recurrent(call: Call) -> list[Bounded]:
         state: State = tuple(of_pass(_or_zeros(call, i, batch, hidden)) for i in (5, 6)[: 1 + (call.op == "LSTM")])
         cell, outputs = _cell(call, index, hidden), []
         for step in range(steps)[:: -1 if backward else 1]:
-            state = cell(_part(fed, step), state)
-            outputs.append(state[0])
+            is_within = (step < lengths)[:, None]
+            pairs = zip(cell(_part(fed, step), state), state, strict=True)
+            state = tuple(moved(partial(np.where, is_within), new, old) for new, old in pairs)
+            # The spec does not say what follows the end of a sequence.
+            outputs.append(bounds.widened(state[0], np.where(is_within, 0, np.inf)))
         sequences.append(_stacked(outputs[:: -1 if backward else 1]))
         finals.append(state)
     return [_stacked(sequences, 1), *(_stacked(list(parts)) for parts in zip(*finals, strict=True))]
 
 
 def _draw_layer(b: Builder, op: str, x: Tensor) -> Tensor:
-    cell, hidden = b.choice(tuple(_GATES)), b.choice((2, 1, 3, 5))
-    rows, biases = _GATES[cell] * hidden, 1 + (cell == "GRU" and b.one_in(2))
+    cell, hidden = b.choice(tuple(GATES)), b.choice((2, 1, 3, 5))
+    rows, biases = GATES[cell] * hidden, 1 + (cell == "GRU" and b.one_in(2))
     weights = [b.weights(shape, style=(-1, 1)) for shape in ((rows, x.shape[2]), (rows, hidden), (biases, rows))]
     return b.add(op, x, *weights, cell=cell, gives=b.choice(("last", "all", "last backwards")))
 

@@ -189,12 +189,16 @@ def _weights(call: Call, s: _Stretch, at: np.ndarray) -> np.ndarray:
 
 
 def _interpolated(call: Call, x: Bounded, s: _Stretch, at: np.ndarray, drift: np.ndarray) -> Bounded:
-    require(bounds.is_float(x), "the spec does not say how interpolated integers are rounded")
+    require(bounds.is_float(x) or call.attr("mode") == "linear", "integers that may overshoot are not modelled")
     require(s.old * max(s.old, len(at)) <= 1 << 20, "an axis this long is not modelled")
     weights = _weights(call, s, at).T
     # Weights come from float32 coordinates and polynomials, whatever the tensor's type.
     largest = bounds.reach(x).max(-1, keepdims=True)
     carried = largest * (4 * drift + 32 * bounds.UNIT[bounds.FLOAT32]) + error_of(x) @ np.abs(weights)
+    if not bounds.is_float(x):
+        # The spec does not say how they are rounded. Kernels cut the fraction off, and keep 10 bits of a weight.
+        value = np.rint(x.value @ weights)
+        return Bounded(value.astype(x.dtype), x.dtype, np.floor(carried + 1.5 + 2.0**-9 * largest))
     taps = int(np.count_nonzero(weights, axis=0).max())
     return bounds.rounded(x.value @ weights, x.dtype, carried, steps=2 * taps + 2, scale=largest)
 

@@ -13,6 +13,7 @@ from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import FLOAT32, error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.graph import Node
 from archdiff.generators.ops import predictions
 from archdiff.generators.ops.predictions import FEATURE_TYPES, draw_labels, draw_transform, numbers, transformed
 from archdiff.generators.registry import Call, op
@@ -31,6 +32,8 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _MODES = tuple(_TESTS)
 _TENSOR_ATTRIBUTES_SINCE = 16
+_MANY_TREES, _MANY_ROWS = 80, 50
+"""Beyond these, onnxruntime shares the trees or the rows among its threads."""
 
 Leaf = Mapping[int, float]
 """A weight for some of the targets."""
@@ -47,10 +50,22 @@ class Fork:
     no: Fork | Leaf
 
 
+def _draw_batch(b: Builder, op: str, x: Tensor) -> Tensor:
+    """x, or else one request or a large batch, since each has its own loops."""
+    others = {node.op == "TreeEnsemble" for node in b.nodes if node.op.startswith("TreeEnsemble")}
+    require(others <= {op == "TreeEnsemble"}, "one file cannot hold both encodings")
+    rows = None if b.large else b.maybe(1, _MANY_ROWS + 3, 3 * _MANY_ROWS)
+    return b.input((rows, min(x.shape[1], 4)), x.dtype) if rows else x
+
+
+def _is_spread(node: Node, values: Mapping[str, Bounded]) -> bool:
+    trees = len({*node.attrs.get("tree_roots", node.attrs.get("nodes_treeids"))})
+    return trees > _MANY_TREES or values[node.inputs[0]].shape[0] > _MANY_ROWS
+
+
 def _draw_forest(b: Builder, x: Tensor, modes: Sequence[str], targets: int, voted: int, low: float = -1) -> list[Fork]:
     """Each leaf votes for `voted` targets. Some thresholds are values of x, so that < and <= differ."""
-    require(not any(node.op.startswith("TreeEnsemble") for node in b.nodes), "one file cannot hold both encodings")
-    count, depth = b.choice((1, 2, 3, 7, 90)), b.choice((1, 2, 3, 6))
+    count, depth = b.choice((1, 2, 3, 7, 90, 90) if x.shape[0] == 1 else (1, 2, 3, 7, 7, 90)), b.choice((1, 2, 3, 6))
     modes = modes if b.one_in(2) else (b.choice(modes),)  # runtimes have a faster loop for a single mode
     tracks_missing, rng = b.one_in(3), np.random.default_rng(b.integer(0, 0xFFFF))
 
@@ -180,7 +195,7 @@ def _listed(b: Builder, x: Tensor, attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def draw_regressor(b: Builder, op: str, x: Tensor) -> Tensor:
-    targets, aggregate = b.choice((1, 2, 3)), b.maybe(*_AGGREGATES)
+    x, targets, aggregate = _draw_batch(b, op, x), b.choice((1, 2, 1, 3)), b.maybe(*_AGGREGATES)
     voted = targets if aggregate in ("MIN", "MAX") else b.choice((targets, 1))
     attrs = _as_lists(_draw_forest(b, x, _MODES[:-1], targets, voted), "target")
     attrs["base_values"] = numbers(b, targets) if b.one_in(2) else None
@@ -191,6 +206,7 @@ def draw_regressor(b: Builder, op: str, x: Tensor) -> Tensor:
 
 
 _OF_TREES: dict[str, Any] = {"ranks": (2, 2), "empty": False, "specials": "all", "group": "ml", "weight": 4}
+_OF_TREES["is_spread"] = _is_spread
 
 
 @op("TreeEnsembleRegressor", draw=draw_regressor, dtypes=FEATURE_TYPES, **_OF_TREES)
@@ -201,7 +217,7 @@ def tree_regressor(call: Call) -> Bounded:
 
 
 def draw_classifier(b: Builder, op: str, x: Tensor) -> Tensor:
-    classes = b.choice((3, 2, 2, 5))
+    x, classes = _draw_batch(b, op, x), b.choice((3, 2, 2, 5))
     if classes == 2:
         transform: str | None = b.choice(("LOGISTIC", "NONE"))
         attrs = _as_lists(_draw_forest(b, x, _MODES[:-1], 1, 1, low=0 if transform == "NONE" else -1), "class")
@@ -230,7 +246,7 @@ def tree_classifier(call: Call) -> list[Bounded]:
 
 
 def draw_ensemble(b: Builder, op: str, x: Tensor) -> Tensor:
-    targets = b.choice((1, 2, 3))
+    x, targets = _draw_batch(b, op, x), b.choice((1, 2, 1, 3))
     forest = _draw_forest(b, x, _MODES, targets, 1)
     nodes = [node for root in forest for node in _walk(root)]
     forks, leaves = [n for n in nodes if isinstance(n, Fork)], [n for n in nodes if not isinstance(n, Fork)]

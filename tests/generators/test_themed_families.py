@@ -109,7 +109,21 @@ def test_most_dynamic_models_run_at_another_shape_first():
         write(next(model for model in models("dynamic") if model.graph.runs_twice), "graphdef")
 
 
-def test_only_large_models_ask_for_threads():
+def test_a_forest_asks_for_threads_if_it_has_many_trees_or_rows():
+    focus = replace(FOCUS, ops=("TreeEnsembleRegressor",))
+    drawn = [Draw("random", Steering(0).focus(index, focus), str(index)).model() for index in range(12)]
+    assert {model.threads > 1 for model in drawn if model and not model.is_large} == {False, True}
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU", "RNN"])
+def test_sequence_lengths_and_other_activations_are_right_on_onnxruntime(op, tmp_path):
+    drawn = [model for model in models("fast-paths", count=150) if op in {node.op for node in model.graph.nodes}]
+    nodes = [node for model in drawn for node in model.graph.nodes if node.op == op]
+    assert any("activations" in node.attrs for node in nodes) and any(node.inputs[4:] for node in nodes)
+    assert {judged(model, tmp_path) for model in drawn} == {"pass"}
+
+
+def test_large_models_ask_for_threads_and_random_ones_do_not():
     assert sum(write(model, "onnx").threads > 1 for model in models("large")) > len(models("large")) / 2
     assert all(write(model, "onnx").threads == 1 for model in models("random"))
 
