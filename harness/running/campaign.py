@@ -19,7 +19,7 @@ from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.session import MAX_BACKLOG
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.drawing import Aim, Drawer
-from archdiff.harness.running.guide import Guide
+from archdiff.harness.running.guide import SAVED, Guide
 from archdiff.harness.running.run import Run
 from archdiff.reports.results import Finding, Reach
 
@@ -73,17 +73,26 @@ class _Flight:
 
 class Campaign:
     def __init__(
-        self, run: Run, routes: Sequence[Route], aim: Aim, budget: Budget, database: ExampleDatabase | None = None
+        self,
+        run: Run,
+        routes: Sequence[Route],
+        aim: Aim,
+        budget: Budget,
+        database: ExampleDatabase | None = None,
+        saving: Sequence[Route] = (),
     ) -> None:
-        """The routes have been started. With a database, faults that earlier runs met are tried first."""
+        """The routes have been started. With a database, faults that earlier runs met are tried first.
+
+        A guide sends some of its models along `saving`, the routes through the runtimes' own saved formats.
+        """
         self._run, self.routes, self._aim, self._budget, self._database = run, routes, aim, budget, database
         self._drawer = Drawer(run.executor, routes, aim, budget.seed)
-        self._steering = self._drawer.steering
+        self._steering, self._takers = self._drawer.steering, {**self._drawer.takers, SAVED: list(saving)}
         self._guide: Guide | None = None
         if aim.guided:
             corpus = DirectoryBasedExampleDatabase(run.settings.cache / "corpus")
             key = repr([sorted({route.label for route in routes}), aim, budget.first, budget.stride]).encode()
-            self._guide = Guide(self._drawer, corpus, key, f"{budget.seed}-{budget.first}")
+            self._guide = Guide(self._drawer, corpus, key, f"{budget.seed}-{budget.first}", bool(saving))
         self._in_flight: deque[_Flight] = deque()
         self._settled = 0
 
@@ -149,7 +158,7 @@ class Campaign:
 
     def _submit(self, subject: GraphSubject, family: str) -> list[Pending]:
         pending = []
-        for route in self._drawer.takers.get(family, self.routes):
+        for route in self._takers.get(family, self.routes):
             if self._drawer.can_take(route, subject):
                 artifact = subject.artifact(route.format)
                 if (

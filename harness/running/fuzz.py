@@ -85,7 +85,9 @@ def _campaign(run: Run, work: _Work) -> Campaign:
     run.prefetch(routes)
     routes = [route for route in routes if run.start(route, route.format.written, not selection.matrix.all_runtimes)]
     database = DirectoryBasedExampleDatabase(selection.settings.cache / "hypothesis") if work.remember else None
-    campaign = Campaign(run, routes, selection.aim, work.budget, database)
+    saving = selection.matrix.saving(routes) if selection.aim.guided else []
+    saving = [route for route in saving if run.start(route, route.format.written, required=False)]
+    campaign = Campaign(run, routes, selection.aim, work.budget, database, saving)
     for family in (family for family in selection.aim.families if family not in campaign.families):
         for route in routes:
             recorder.add_gap(route.gap(f"{route.format.name} cannot express the family {family}"))

@@ -20,7 +20,7 @@ from archdiff.generators.variation import vary
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.drawing import Drawer
 
-CORPUS, VARIED, BY_OP = "corpus", "varied", "random"
+CORPUS, VARIED, SAVED, BY_OP = "corpus", "varied", "saved", "random"
 MEMORY = 0.97
 """How much of a source's record is left after one more of its models."""
 EXPLORING = 0.15
@@ -43,8 +43,12 @@ class _Record:
 
 
 class Guide:
-    def __init__(self, drawer: Drawer, corpus: ExampleDatabase, key: bytes, seed: str) -> None:
-        """`key` names the runtimes and targets, since a corpus is about their code."""
+    def __init__(self, drawer: Drawer, corpus: ExampleDatabase, key: bytes, seed: str, can_save: bool = False) -> None:
+        """`key` names the runtimes and targets, since a corpus is about their code.
+
+        With `can_save`, kept models also come back as SAVED, for the formats in which a runtime saves a model itself.
+        """
+        self._from_kept = (VARIED, SAVED) if can_save else (VARIED,)
         self._drawer, self._corpus, self._key, self._seed = drawer, corpus, key, seed
         self._rng = random.Random(seed)
         self._sources = {family: _Record() for family in drawer.focuses}
@@ -65,6 +69,9 @@ class Guide:
 
     def next(self, index: int) -> tuple[GraphSubject, str]:
         source = self._choose(self._sources, self._drawer.turns)
+        if source == SAVED:
+            model = Model.of(storage.loads(self._rng.choice(self._kept)))
+            return GraphSubject(f"{SAVED}-{self._seed}-{index}", model, generated=True), SAVED
         if source == VARIED:
             if subject := self._varied(index):
                 return subject, VARIED
@@ -93,6 +100,8 @@ class Guide:
             self._sources[source].add(gain, seconds)
             for op in filter(_can_be_wished, dict.fromkeys(node.op for node in subject.graph.nodes)):
                 self._ops[op].add(gain / subject.size, seconds / subject.size)
+        if source == SAVED:
+            return
         stored = self._replaying.pop(subject.name, None)
         if not (instructions and is_sound and subject.nbytes <= MAX_KEPT_BYTES):
             if stored:
@@ -100,7 +109,8 @@ class Guide:
         elif len(self._kept) < MAX_KEPT:
             self._kept.append(stored or storage.dumps(subject.graph))
             self._corpus.save(self._key, self._kept[-1])
-            self._sources.setdefault(VARIED, _Record())
+            for name in self._from_kept:
+                self._sources.setdefault(name, _Record())
 
 
 @cache

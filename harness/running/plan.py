@@ -110,6 +110,17 @@ class Matrix:
             gaps.append(Route(self.runtimes_for(first)[0], first, format).gap(reason, required=True))
         return routes, list(dict.fromkeys(gaps))
 
+    def saving(self, routes: Sequence[Route]) -> list[Route]:
+        """The routes on which a target saves a model in its runtime's own formats, unless the user chose among them."""
+        if self.formats or self.all_formats or self.producers:
+            return []
+        return [
+            replace(route, format=format, producer=route.target)
+            for route in routes
+            for format in FORMATS.values()
+            if format.plain == route.format and not format.is_direct and format.read_as in route.runtime.formats
+        ]
+
     def _routes(self, target: Target, runtime: type[Runtime]) -> Iterator[Route]:
         for format in self.formats or FORMATS.values():
             # A runtime's own saved formats are most of what a producer is for.

@@ -31,10 +31,11 @@ def test_what_cannot_be_followed_is_refused(tmp_path, arguments, said):
 
 
 @pytest.mark.guest
-def test_a_guided_run_varies_what_reached_new_code(tmp_path):
-    options = ["--runtime", "onnxruntime", "--family", "batchnorm-first", "--guide", "coverage", "--examples", 30]
+def test_a_guided_run_varies_and_saves_what_reached_new_code(tmp_path):
+    options = ["--runtime", "onnxruntime", "--family", "batchnorm-first", "--guide", "coverage", "--examples", 60]
     report = archdiff(tmp_path, "run", "--arch", "s390x", *options, "--fail-on", "port").report
     reach = report["reach"]["onnxruntime@s390x"]
     assert report["summary"]["instructions"]["onnxruntime@s390x"] == sum(reach["libraries"].values()) > 10_000
     assert reach["growth"] == sorted(reach["growth"]) and reach["growth"][0][1] < reach["growth"][-1][1]
     assert "varied" in {cell["family"] for cell in report["cells"]}
+    assert any(cell["format"] == "ort" and cell["verdicts"].get("pass") for cell in report["cells"])
