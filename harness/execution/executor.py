@@ -23,6 +23,7 @@ SLOW_FACTOR = 10
 BYTES_PER_TIMEOUT = 2 << 20
 EMULATION_FACTOR = 500
 MAX_REPLY = 4 << 30
+Conversion = tuple[Session, Ticket]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Executor:
     def __init__(self, guests: Guests) -> None:
         self.guests, self.settings = guests, guests.settings
         # A file is converted once for all its targets, and forgotten with its artifact.
-        self._conversions: WeakKeyDictionary[Artifact, dict[tuple[Any, ...], Ticket]] = WeakKeyDictionary()
+        self._conversions: WeakKeyDictionary[Artifact, dict[tuple[Any, ...], Conversion]] = WeakKeyDictionary()
         self._devices: dict[Session, list[str]] = {}
         self._host_tools: dict[tuple[str, ...], dict[str, Any]] = {}
 
@@ -115,35 +116,29 @@ class Executor:
         """The files in the route's format, or else the trial in which its writer failed. The runtime is not asked."""
         if (step := route.writing(artifact.format)) is None:
             return artifact.files
-        session = self.guests.session(step.target, step.converter)
         request = Request("convert", artifact.format, artifact.files, artifact.inputs, artifact.outputs)
-        ticket = self._convert(session, step, route, artifact, request, for_reader=False)
+        session, ticket = self._convert(step, route, artifact, request, for_reader=False)
         outcome = session.wait(ticket)
         return outcome.files if outcome.status == "ok" else Trial(route, artifact, ticket.request, outcome, None, step)
+
+    def convert_ahead(self, route: Route, artifact: Artifact) -> bool:
+        """Hands it to the route's first converter if that is slow, and does not wait. `submit` finds the result."""
+        step = next(iter(route.steps(artifact.format)), None)
+        if step is None or not step.converter.slow:
+            return False
+        for_reader = step != route.writing(artifact.format)
+        self._convert(step, route, artifact, _run_request(route, artifact), for_reader, can_wait=True)
+        return True
 
     def submit(
         self, route: Route, artifact: Artifact, trace: bool = False, room: int = 0, can_wait: bool = False
     ) -> Pending:
         """Waits for the converters, but not for the runtime. Raises Unavailable if a guest cannot be had."""
-        tensors = () if artifact.layouts else artifact.expected
-        request = Request(
-            "run",
-            artifact.format,
-            artifact.files,
-            artifact.inputs,
-            artifact.outputs,
-            [each.value.ndim for each in tensors],
-            route.optimized,
-            route.options,
-            trace=trace,
-            output_dtypes=[each.dtype.name for each in tensors],
-            before=artifact.before,
-        )
+        request = _run_request(route, artifact, trace)
         writing = route.writing(artifact.format)
         written = None if writing else artifact.files
         for step in route.steps(artifact.format):
-            session = self.guests.session(step.target, step.converter)
-            ticket = self._convert(session, step, route, artifact, request, for_reader=step != writing)
+            session, ticket = self._convert(step, route, artifact, request, for_reader=step != writing)
             outcome = session.wait(ticket)
             if outcome.status != "ok":
                 return Pending(Trial(route, artifact, ticket.request, outcome, written, step), session, ticket)
@@ -157,8 +152,8 @@ class Executor:
         return Pending(trial, session, ticket)
 
     def _convert(
-        self, session: Session, step: Step, route: Route, artifact: Artifact, request: Request, for_reader: bool
-    ) -> Ticket:
+        self, step: Step, route: Route, artifact: Artifact, request: Request, for_reader: bool, can_wait: bool = False
+    ) -> Conversion:
         key = (step, route.format, route.producer, route.optimized, route.reader if for_reader else None)
         done = self._conversions.setdefault(artifact, {})
         if key not in done:
@@ -171,7 +166,8 @@ class Executor:
             tensors = {name: data for name, data in request.inputs.items() if _is_plain(data)}
             request = replace(request, type="convert", options=options, inputs=tensors, before=())
             request = self.bounded(request, step.converter, artifact)
-            done[key] = session.submit(request)
+            session = (self.guests.least_busy if can_wait else self.guests.session)(step.target, step.converter)
+            done[key] = session, session.submit(request, can_wait)
         return done[key]
 
     def bounded(self, request: Request, tool: type[Tool], artifact: Artifact, room: int = 0) -> Request:
@@ -181,6 +177,23 @@ class Executor:
         room = max(room, len(artifact.before) * _reply_bytes(artifact)) + _reply_bytes(artifact) + 8 * size
         timeout = max(timeout, EMULATION_FACTOR * artifact.seconds)
         return replace(request, timeout=timeout, max_reply=min(request.max_reply + room, MAX_REPLY))
+
+
+def _run_request(route: Route, artifact: Artifact, trace: bool = False) -> Request:
+    tensors = () if artifact.layouts else artifact.expected
+    return Request(
+        "run",
+        artifact.format,
+        artifact.files,
+        artifact.inputs,
+        artifact.outputs,
+        [each.value.ndim for each in tensors],
+        route.optimized,
+        route.options,
+        trace=trace,
+        output_dtypes=[each.dtype.name for each in tensors],
+        before=artifact.before,
+    )
 
 
 def _reply_bytes(artifact: Artifact) -> int:

@@ -88,6 +88,7 @@ class Guests:
         self.environments: dict[str, dict[str, Any]] = {}
         self._sessions: dict[Place, Session | Unavailable] = {}
         self._prefetched: dict[Place, Future[Guest]] = {}
+        self._spares: dict[Place, Future[Guest]] = {}
         self._pool = background.Pool(PREFETCHES)
 
     @cached_property
@@ -119,9 +120,16 @@ class Guests:
             raise Unavailable(str(found))
         return found
 
+    def least_busy(self, target: Target, tool: type[Tool]) -> Session:
+        """The tool's session or a second one, which the first call starts in the background."""
+        place, first = (target.for_tool(tool), tool), self.session(target, tool)
+        if place not in self._spares:
+            self._spares[place] = self._pool.submit(self._start, *place)
+        return min([*_started([self._spares[place]]), first], key=lambda session: session.unanswered)
+
     def keep_busy(self) -> None:
         """Lets every guest go on with its backlog while the host works with another."""
-        for session in self._sessions.values():
+        for session in (*self._sessions.values(), *_started(self._spares.values())):
             if isinstance(session, Session):
                 session.keep_busy()
 
@@ -143,10 +151,9 @@ class Guests:
 
     def close(self) -> None:
         self._pool.close()
-        unclaimed = [each for each in self._prefetched.values() if not (each.cancelled() or each.exception())]
         sessions = [each for each in self._sessions.values() if isinstance(each, Session)]
-        sessions += [each.result().session for each in unclaimed]
-        self._sessions, self._prefetched, self._pool = {}, {}, background.Pool(PREFETCHES)
+        sessions += _started([*self._prefetched.values(), *self._spares.values()])
+        self._sessions, self._prefetched, self._spares, self._pool = {}, {}, {}, background.Pool(PREFETCHES)
         with ThreadPoolExecutor(8) as pool:  # removing a container takes a moment
             list(pool.map(Session.close, sessions))
 
@@ -220,6 +227,10 @@ class Guests:
             return hello
         finally:
             session.close()
+
+
+def _started(guests: Iterable[Future[Guest]]) -> list[Session]:
+    return [each.result().session for each in guests if each.done() and not (each.cancelled() or each.exception())]
 
 
 def _launch(image: Image, target: Target) -> Launch:

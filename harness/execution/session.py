@@ -87,6 +87,10 @@ class Session:
             self._ready()
         return self._hello or {}
 
+    @property
+    def unanswered(self) -> int:
+        return len(self._in_flight) + len(self._backlog)
+
     def submit(self, request: Request, can_wait: bool = False) -> Ticket:
         """Returns at once, so that the host can prepare the next model while the guest works.
 

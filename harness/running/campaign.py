@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase
 
@@ -66,7 +67,8 @@ def _culprits(finding: Finding, graph: Graph) -> list[str]:
 class _Flight:
     subject: GraphSubject
     family: str
-    pending: list[Pending]
+    pending: list[Pending | Callable[[], Pending]]
+    """A model that waits for a slow converter is sent to its runtime when its turn comes."""
     host_seconds: float
     nbytes: int
 
@@ -156,8 +158,8 @@ class Campaign:
     def _key(route: Route) -> bytes:
         return f"{route.runtime.name}-{route.target.name}".encode()
 
-    def _submit(self, subject: GraphSubject, family: str) -> list[Pending]:
-        pending = []
+    def _submit(self, subject: GraphSubject, family: str) -> list[Pending | Callable[[], Pending]]:
+        pending: list[Pending | Callable[[], Pending]] = []
         for route in self._takers.get(family, self.routes):
             if self._drawer.can_take(route, subject):
                 artifact = subject.artifact(route.format)
@@ -167,7 +169,8 @@ class Campaign:
                     and not route.runtime.fixed_at_first_load
                 ):
                     route = replace(route, threads=artifact.threads)
-                pending.append(self._run.executor.submit(route, artifact, can_wait=True))
+                send = partial(self._run.executor.submit, route, artifact)
+                pending.append(send if self._run.executor.convert_ahead(route, artifact) else send(can_wait=True))
         self._steering.observe(subject.model)
         return pending
 
@@ -175,9 +178,10 @@ class Campaign:
         flight, run = self._in_flight.popleft(), self._run
         self._settled += 1
         run.recorder.summary.models += bool(flight.pending)
-        trials = [each.result() for each in flight.pending]
+        pending = [each() if callable(each) else each for each in flight.pending]
+        trials = [each.result() for each in pending]
         if self._guide:
-            instructions = sum(each.ticket.instructions for each in flight.pending)
+            instructions = sum(each.ticket.instructions for each in pending)
             seconds = flight.host_seconds + sum(trial.outcome.seconds for trial in trials)
             is_sound = not any(trial.failed for trial in trials)
             self._guide.observe(flight.subject, flight.family, instructions, seconds, is_sound)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from framework_models import job_of, judged
 from text_models import text_artifact, trial, warm_executor
+from toolkit import eventually
 
 from archdiff.generators.formats import write
 from archdiff.generators.graph import Constant, Graph, Input, Node
@@ -197,3 +198,16 @@ def test_a_sequence_comes_out_as_one(executor):
 def test_strings_are_a_type_that_it_lacks(executor):
     graph = Graph((Input("x", np.array(["a", "b"], object)),), (), (Node("Identity", ("x",), ("y",)),), ("y",))
     assert trial(executor, "tvm", write(Model.of(graph), "onnx")).verdict == "unsupported"
+
+
+def test_two_compilers_work_ahead_and_each_model_is_compiled_once(executor):
+    route = Route(TVM, native(), FORMATS["onnx"])
+    guests, first = executor.guests, executor.guests.session(native(), TVMCompiler)
+    eventually(lambda: guests.least_busy(native(), TVMCompiler) is not first, 120)
+    compilers = first, guests.least_busy(native(), TVMCompiler)
+    artifacts = [replace(each) for each in MODELS.values()]
+    assert all(executor.convert_ahead(route, each) for each in artifacts)
+    assert all(each.unanswered for each in compilers)
+    assert sum(each.unanswered for each in compilers) == len(artifacts)
+    assert {executor.submit(route, each).result().verdict for each in artifacts} == {"pass"}
+    assert not any(each.unanswered for each in compilers)
