@@ -127,7 +127,12 @@ class GraphSubject(Subject):
             SketchNode("constant", (), (each.name,), f"{type_text(each.data, values=True)}, {each.encoding}")
             for each in graph.constants
         ]
-        return nodes + [SketchNode(node.op, node.inputs, node.outputs, attrs_text(node.attrs)) for node in graph.nodes]
+        # A reader takes only the last results for outputs, and a fault can need one of the others.
+        tapped = {name for node in graph.nodes for name in node.inputs} & {*graph.outputs}
+        for node in graph.nodes:
+            notes = [attrs_text(node.attrs), *(f"{name} is an output too" for name in node.outputs if name in tapped)]
+            nodes.append(SketchNode(node.op, node.inputs, node.outputs, ", ".join(filter(None, notes))))
+        return nodes
 
     def maker_of(self, output: int) -> str:
         names = list(owners(self.graph.outputs, self.model.layouts)) or self.graph.outputs

@@ -127,6 +127,7 @@ class Triage:
             finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
             if (bench := diagnosis.bench) and not lead.small.unfinished and trial.verdict != "timeout":
                 finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
+        finding = replace(finding, further_traits=[*finding.further_traits, *diagnosis.further_traits])
         if finding.cause == "unknown" and diagnosis.both_break_heap and not diagnosis.mechanism:
             diagnosis.evidence.append(
                 "It damages the heap on this machine's own CPU. When glibc notices that can vary."

@@ -20,6 +20,7 @@ from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Cause
 
 RACE_TRIES = 3
+BIG_ENDIAN_WRITER = "a big-endian writer"
 
 
 @dataclass
@@ -38,6 +39,8 @@ class Diagnosis:
     """The control is not right either, or the target is its own."""
     mechanism: str = ""
     """Names the fault, where the reruns showed it to be independent of the model's ops."""
+    further_traits: tuple[str, ...] = ()
+    """What the failure needs of its route."""
 
 
 class Placer:
@@ -149,6 +152,7 @@ class Placer:
             return False
         found.cause, found.contrast = "architecture", elsewhere
         if producer.arch.byte_order == "big":
+            found.further_traits = (BIG_ENDIAN_WRITER,)
             self._look_for_swap(trial, found)
             self._try_swapping_written(trial, found)
             if subject.graph and (sentence := byteswap.in_written_files(subject.graph, trial.written or {})):

@@ -200,3 +200,10 @@ def test_a_case_cannot_make_a_worker_run_a_script(run, faulty, tmp_path):
     write_case(tmp_path / "case", pack(replace(sighting, earlier=[Request("script", "", {"a.py": b""})]), {}))
     with pytest.raises(UsageError, match="not about a model"):
         read_case(tmp_path / "case")
+
+
+def test_a_result_that_is_read_and_is_an_output_too_says_so():
+    nodes = Node("Neg", ("x",), ("t",)), Node("Abs", ("t",), ("y",))
+    for outputs, note in ((("t", "y"), "t is an output too"), (("y",), "")):
+        graph = Graph((Input("x", np.ones(2, np.float32)),), (), nodes, outputs)
+        assert [node.detail for node in GraphSubject("model", Model.of(graph)).sketch()[1:]] == [note, ""]

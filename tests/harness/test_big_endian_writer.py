@@ -1,0 +1,36 @@
+"""onnxruntime 1.23 saves wrong tensors on s390x. That is one fault of the writer, whatever op reads them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from text_models import warm_executor
+
+from archdiff.generators.graph import Constant, Graph, Input, Node
+from archdiff.generators.model import Model
+from archdiff.harness.config.targets import parse_target
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.runtimes import runtime
+from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.pipeline import Triage
+
+pytestmark = pytest.mark.guest
+executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("Add", np.uint32), ("Mod", np.uint16)])
+def test_the_writer_is_blamed_and_the_entry_covers_no_reader(executor, tmp_path, op, dtype):
+    data, s390x = np.arange(1, 82).astype(dtype), parse_target("s390x", executor.settings)
+    graph = Graph((Input("x", data[::-1].copy()),), (Constant("c", data),), (Node(op, ("x", "c"), ("y",)),), ("y",))
+    subject = GraphSubject("model", Model.of(graph), generated=True)
+    route, known = Route(runtime("onnxruntime"), s390x, FORMATS["ort"], s390x), KnownFindings.load(tmp_path / "none")
+    trial = executor.run(route, subject.artifact(route.format))
+    finding = Triage(executor, known).examine(subject, trial)[1].finding
+    assert finding.id == "9fb403ae"
+
+    finding = replace(finding, id="0" * 8, aliases=[])
+    assert known.entry_for(finding).id == "9fb403ae"
+    finding.further_traits.remove("a big-endian writer")
+    assert known.entry_for(finding) is None
