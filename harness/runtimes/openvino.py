@@ -17,7 +17,7 @@ LACKS = re.compile(
     r"No conversion rule found|No translator found|does not support|doesn't support|[Uu]nsupported"
     r"|not (yet |currently )?supported|isn't supported|[Oo]nly .{1,80} supported|supports? only|only supports?"
     r"|[Nn]ot [Ii]mplemented|is supported only|There is no registered \"infer\" function|has no field named"
-    r"|element type must be|must be static\b"
+    r"|element type must be|must be static\b|Unknown activation function"
 )
 # What every front end's error starts with. It would crowd out the words that tell two faults apart.
 PREAMBLE = re.compile(
@@ -127,9 +127,6 @@ class OpenVINO(Runtime):
         # The plugin would quietly compute it in the float32 that we ask for.
         if "FP64" not in capabilities and self._computes_float64(model):
             raise Unsupported(f"float64 is not among the {device.upper()} plugin's capabilities")
-        for name in job.outputs if job.format == "graphdef" else ():
-            if _position(model.outputs, name) is None:  # a GraphDef lists no outputs, so it took only the last nodes
-                _expose(model, name)
         if not model.outputs:
             raise LookupError("the model that OpenVINO has read has no outputs")
         usual = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads} if device == CPU else {}
@@ -169,7 +166,17 @@ class OpenVINO(Runtime):
     def _read(self, job: Job) -> Any:
         path = job.path()
         with _honest_refusals():
-            return self.core.read_model(path.parent if job.format == "savedmodel" else path)
+            model = self.core.read_model(path.parent if job.format == "savedmodel" else path)
+            if job.format != "graphdef" or all(_position(model.outputs, name) is not None for name in job.outputs):
+                return model
+            # A GraphDef lists no outputs, so it took only the last nodes, and may have rewritten the others.
+            reader = self.openvino.frontend.FrontEndManager().load_by_framework("tf")
+            source = reader.load(str(path))
+            places = [source.get_place_by_tensor_name(name if ":" in name else f"{name}:0") for name in job.outputs]
+            if None in places:
+                return model
+            source.override_all_outputs(places)
+            return reader.convert(source)
 
     def _computes_float64(self, model: Any) -> bool:
         ports = (port for node in model.get_ops() if node.get_type_name() != "Constant" for port in node.outputs())
@@ -215,12 +222,6 @@ def _output_order(ports: Sequence[Any], names: Sequence[str]) -> Sequence[int]:
     if None in positions and positions.count(None) != len(left):
         raise LookupError(f"the compiled model has no output {names[positions.index(None)]}")
     return [left.pop(0) if index is None else index for index in positions] or left
-
-
-def _expose(model: Any, name: str) -> None:
-    tensors = [port for node in model.get_ops() for port in node.outputs()]
-    if (index := _position(tensors, name)) is not None:
-        model.add_outputs(tensors[index])
 
 
 def _described(port: Any) -> dict[str, Any]:

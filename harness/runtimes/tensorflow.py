@@ -19,7 +19,9 @@ from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runt
 
 _LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
 _FUSED = re.compile(r"Fused conv|\b_(Mkl\w*)?Fused")
-_CONVERTER_LACKS = re.compile(r"neither a custom op nor a flex op|not supported by the native TFLite runtime")
+_CONVERTER_LACKS = re.compile(
+    r"neither a custom op nor a flex op|not supported by the native TFLite runtime|marked illegal.*tf_type\.string"
+)
 _WRONG_TYPE = re.compile(r"error: (.*)'tfl\.(\w+)' op (?:operand|result) #\d+ must be .*tensor of")
 _REACHES_OUTSIDE = re.compile(
     r"PyFunc|^(Read|Write)File$|^MatchingFiles|^Save|^MergeV2Checkpoints$|Dataset|Reader|Writer|Rpc"

@@ -46,6 +46,7 @@ class _Search:
         yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
             yield from self._failing_tails(small)
+            yield from self._fed_instead(small)
             if self.trial.route.format.read_as == "graphdef":
                 yield from self._nodes_that_lose_the_layout(small)
 
@@ -74,6 +75,11 @@ class _Search:
         """A runtime that cannot be fed integers seems to need the node that computes them."""
         tails = self._that_fail(small, workarounds.tails_in_float32(small.model))
         return (each for each in tails if each[1].fails_like(self.trial))
+
+    def _fed_instead(self, small: GraphSubject) -> Iterator[Origin]:
+        """A runtime that wants an input keeps a needless node beside one that reads only constants."""
+        fed = self._that_fail(small, workarounds.with_data_fed(small.model))
+        return (each for each in fed if each[1].fails_like(self.trial))
 
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
         """A node that takes an image in the wrong layout is right alone, and wrong beside any node that fixes one."""

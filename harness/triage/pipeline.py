@@ -19,7 +19,13 @@ from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce, shrink_with_hypothesis
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import further_traits, needed_ops, needed_storage, signature_of
+from archdiff.harness.triage.signature import (
+    further_traits,
+    needed_ops,
+    needed_storage,
+    signature_of,
+    with_kindred_dtypes,
+)
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
@@ -137,7 +143,10 @@ class Triage:
             diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
             finding = replace(finding, cause="converter")
         finding = replace(finding, stack=explain.native_stack(reruns, trial))
-        return self._faults.file(replace(finding, signature=signature_of(finding, bool(diagnosis.mechanism))), study)
+        signature = signature_of(finding, bool(diagnosis.mechanism))
+        if diagnosis.bench and not (diagnosis.mechanism or trial.verdict == "timeout" or self.known.entry_for(finding)):
+            signature = with_kindred_dtypes(reruns, signature, small, diagnosis.bench, trial)
+        return self._faults.file(replace(finding, signature=signature), study)
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)

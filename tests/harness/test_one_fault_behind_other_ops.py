@@ -110,3 +110,11 @@ def test_a_first_set_of_inputs_that_fails_by_itself_is_not_put_down_to_the_rerun
 
 def test_a_long_vector_that_becomes_a_square_is_beyond_the_manual(examine):
     assert examine(model(values(30_000), ("Sub", "c", {}), c=values(1, 30_000))) == "unsupported"
+
+
+def test_a_fault_that_needs_no_constants_loses_the_node_that_only_keeps_an_input(examine):
+    constants = Constant("a", values(3, 2, 3, 17)), Constant("b", values(3, 1, 17, 17))
+    nodes = Node("Abs", ("x",), ("t",)), Node("MatMul", ("a", "b"), ("y",))
+    graph = Graph((Input("x", values(2, 2)),), constants, nodes, ("t", "y"))
+    finding = examine(GraphSubject("model", Model.of(graph), generated=True))
+    assert (finding.id, finding.ops) == ("50f2dddc", ["MatMul"])

@@ -64,8 +64,10 @@ def test_a_renamed_output_does_not_swap_the_others(executor):
     assert trial(executor, "openvino", backwards).verdict == "pass"
 
 
-def test_a_graphdefs_inner_tensor_can_be_an_output(executor):
-    nodes = (Node("Abs", ("x",), ("a",)), Node("Neg", ("a",), ("b",)))
+@pytest.mark.parametrize(("op", "attrs"), [("Abs", {}), ("MaxPool", {"kernel_shape": (2, 2)})])
+def test_a_graphdefs_inner_tensor_can_be_an_output(executor, op, attrs):
+    """The reader moves the Neg into the pool's layout, so no tensor that it keeps by itself is the pool's result."""
+    nodes = (Node(op, ("x",), ("a",), attrs), Node("Neg", ("a",), ("b",)))
     artifact = write(Model.of(Graph((IMAGE,), (), nodes, ("a", "b"))), "graphdef")
     assert trial(executor, "openvino", artifact, format="graphdef").verdict == "pass"
 
@@ -76,7 +78,13 @@ def test_a_users_model_is_described(executor):
 
 
 @pytest.mark.parametrize(
-    "graph", ["(float[2,2] x) => (float y) {y = Det(x)}", "(double[2] x) => (double[2] y) {y = Exp(x)}"]
+    "graph",
+    [
+        "(float[2,2] x) => (float y) {y = Det(x)}",
+        "(double[2] x) => (double[2] y) {y = Exp(x)}",
+        "(float[2,1,1] x) => (float[2,1,1,1] y) <float[1,3,1] w = {1,2,3}>"
+        '{y = GRU<hidden_size=1, activations=["Softsign", "Relu"]>(x, w, w)}',
+    ],
 )
 def test_a_missing_op_or_dtype_is_unsupported(executor, graph):
     assert trial(executor, "openvino", text_artifact(graph)).verdict == "unsupported"

@@ -209,3 +209,14 @@ def test_a_signature_for_a_format_may_name_the_formats_own_ops():
     finding = Finding("a", "mismatch", "runtime", ["Transpose"], arch="x86_64", runtime="opencv", **facts)
     signature = Signature(symptoms=("values",), ops=("Transpose",))
     assert covers(replace(signature, formats=("graphdef",)), finding) and not covers(signature, finding)
+
+
+def test_a_signature_takes_the_dtypes_of_a_kind_that_fail_too_and_no_others(planted):
+    def absolute(dtype):
+        graph = Graph((Input("x", np.arange(1, 7).astype(dtype)),), (), (Node("Abs", ("x",), ("y",)),), ("y",))
+        return GraphSubject(dtype, Model.of(graph), generated=True)
+
+    examine = planted("Abs:wrong_if_unsigned")
+    first = examine(absolute("uint8"))
+    assert "uint8|uint16|uint32|uint64" in first.signature.traits
+    assert examine(absolute("uint64")).id == first.id

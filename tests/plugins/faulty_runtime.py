@@ -116,6 +116,7 @@ class Faulty(OnnxRuntime):
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
+        wrong |= "wrong_if_unsigned" in faults and outputs[0].dtype.kind == "u"
         wrong |= "flaky" in faults and os.urandom(1)[0] < 128
         if "rare_race" in faults and job.threads > 1:
             time.sleep(0.002)
