@@ -160,7 +160,9 @@ def _single_precision(result: Bounded, scale: Array) -> Bounded:
 def hard_sigmoid(call: Call) -> Bounded:
     x, alpha, beta = call[0], call.attr("alpha", 0.2), call.attr("beta", 0.5)
     line = bounds.plus(bounds.times(x, bounds.number(alpha, x.dtype)), bounds.number(beta, x.dtype))
-    return extreme(rectified(_single_precision(line, line.value)), bounds.number(1, x.dtype), largest=False)
+    # The default 0.2 may be taken as a float32 or not, and that moves the product however small the sum is.
+    line = _single_precision(line, np.maximum(np.abs(line.value), np.abs(alpha * x.value)))
+    return extreme(rectified(line), bounds.number(1, x.dtype), largest=False)
 
 
 @op("Elu", "Celu", draw=with_attributes(alpha=(0.5, 2.0, 1.3)))

@@ -6,6 +6,8 @@ The attribute `captured` is ours: it says how many of the node's last inputs its
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +18,7 @@ from archdiff.generators.bodies import Body, sharing_inputs
 from archdiff.generators.bounds import exact, is_exact, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.containers import Container, holding, items_of
-from archdiff.generators.graph import Graph
+from archdiff.generators.graph import Graph, Input
 from archdiff.generators.model import evaluate
 from archdiff.generators.ops.sequences import sequence_from
 from archdiff.generators.registry import Call, normal_axes, op
@@ -25,6 +27,18 @@ control = partial(
     op, dtypes=("float32", "int64", "float64", "int32"), empty=False, specials="all", group="control-flow"
 )
 _MOST_TURNS = 16
+_turns: ContextVar[list[Graph] | None] = ContextVar("turns", default=None)
+
+
+def turns_of(graph: Graph) -> list[Graph]:
+    """The body of each turn of a loop and of each call, with the inputs that it gets there."""
+    turns: list[Graph] = []
+    token = _turns.set(turns)
+    try:
+        evaluate(graph, [exact(x.data) for x in graph.inputs], frozenset(), set())
+    finally:
+        _turns.reset(token)
+    return turns
 
 
 def _run(call: Call, name: str, inputs: Sequence[Bounded]) -> list[Bounded]:
@@ -32,6 +46,9 @@ def _run(call: Call, name: str, inputs: Sequence[Bounded]) -> list[Bounded]:
     for formal, x in zip(body.inputs, inputs, strict=True):
         fits = (formal.data.dtype, formal.data.shape) == (x.dtype, x.shape) and not isinstance(x, Container)
         require(fits and body.opset == call.opset, "the body was written for other tensors")
+    if (turns := _turns.get()) is not None:
+        fed = (Input(formal.name, x.rounded()) for formal, x in zip(body.inputs, inputs, strict=True))
+        turns.append(replace(body, inputs=tuple(fed)))
     values = evaluate(body, inputs, call.second_readings, call.disputes)
     return [values[name] for name in body.outputs]
 

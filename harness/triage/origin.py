@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from archdiff.generators import workarounds
 from archdiff.generators.graph import Graph, Input
+from archdiff.generators.ops.control import turns_of
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
@@ -24,7 +25,9 @@ def origin_of(reruns: Reruns, small: Subject, trial: Trial, bench: Route) -> Ori
 
 
 def _bodies(small: Subject) -> list[Graph]:
-    return [body.pruned() for body in list(small.graph.graphs())[1:]] if small.graph else []
+    """A fault that depends on the values may show in only one turn."""
+    bodies = list(small.graph.graphs())[1:] if small.graph else []
+    return [body.pruned() for body in (*bodies, *(turns_of(small.graph) if small.graph and bodies else ()))]
 
 
 @dataclass(frozen=True)

@@ -158,3 +158,11 @@ def test_a_model_prints_as_its_nodes():
         "  t1: float32[1, 2] = Softmax(t0, axis=-1)",
         "  return t1",
     ]
+
+
+@pytest.mark.parametrize("alpha", [0.2, float(np.float32(0.2))])
+def test_the_default_slope_of_a_hard_sigmoid_may_have_either_precision(alpha):
+    x = np.linspace(-2.5, 2.5, 101)
+    (expected,) = Model.of(Graph((Input("x", x),), (), (Node("HardSigmoid", ("x",), ("y",)),), ("y",))).readings[0]
+    assert (np.abs(np.clip(alpha * x + 0.5, 0, 1) - expected.value) <= expected.error).all()
+    assert expected.error.max() < 2e-7

@@ -118,3 +118,16 @@ def test_a_fault_that_needs_no_constants_loses_the_node_that_only_keeps_an_input
     graph = Graph((Input("x", values(2, 2)),), constants, nodes, ("t", "y"))
     finding = examine(GraphSubject("model", Model.of(graph), generated=True))
     assert (finding.id, finding.ops) == ("50f2dddc", ["MatMul"])
+
+
+def test_a_fault_that_shows_in_one_turn_of_a_scan_counts_towards_the_body(executor, tmp_path):
+    """onnxruntime 1.23 misjudges some int64 beyond 2^31, and the body's own sample inputs are small."""
+    small, large = np.full(8, -7), np.full((1, 8), -2557961751)
+    steps = Node("Max", ("state", "item"), ("next",)), Node("Identity", ("next",), ("result",))
+    body = Graph((Input("state", small), Input("item", small)), (), steps, ("next", "result"))
+    scan = Node("Scan", ("start", "x"), ("last", "y"), {"body": body, "num_scan_inputs": 1, "captured": 0})
+    subject = GraphSubject("scan", Model.of(Graph((Input("start", small), Input("x", large)), (), (scan,), ("y",))))
+    route = Route(runtime("onnxruntime"), parse_target("x86_64", executor.settings), FORMATS["onnx"])
+    triage = Triage(executor, KnownFindings.load(tmp_path / "none.toml"))
+    finding = triage.examine(subject, executor.run(route, subject.artifact(route.format)))[1].finding
+    assert (finding.id, finding.ops) == ("3c5542c2", ["Max"])
