@@ -119,12 +119,29 @@ def with_arrows(model: Model) -> Iterator[Graph]:
         yield from _if_it_computes_the_same(model, replace(model.graph, nodes=nodes))
 
 
+def with_forward_slices(model: Model) -> Iterator[Graph]:
+    """Each Slice that steps backwards takes as many elements from the start. The values change, but no shape does."""
+    graph, nodes, constants = model.graph, list[Node](), list(model.graph.constants)
+    for node in graph.nodes:
+        data, _, _, named, steps = (*node.inputs, *[""] * 5)[:5]
+        if node.op == "Slice" and steps and (backwards := model.values[steps].value).min(initial=0) < 0:
+            axes = model.values[named].value if named else np.arange(backwards.size)
+            lengths = np.take(model.values[node.outputs[0]].shape, axes).astype(model.values[steps].dtype)
+            starts, ends = (f"{node.outputs[0]}_{side}" for side in ("starts", "ends"))
+            constants += [Constant(starts, 0 * lengths), Constant(ends, lengths)]
+            node = replace(node, inputs=(data, starts, ends, *filter(None, [named])))
+        nodes.append(node)
+    if len(constants) > len(graph.constants):
+        yield replace(graph, constants=tuple(constants), nodes=tuple(nodes)).pruned()
+
+
 WORKAROUNDS: dict[str, Callable[[Model], Iterator[Graph]]] = {
     "a computed vector": with_vectors_as_matrices,
     "constant data": with_data_fed,
     "stored constants": with_constants_fed,
     "one spatial axis": with_two_spatial_axes,
     "an equation with no arrow": with_arrows,
+    "a negative step": with_forward_slices,
 }
 """By the trait that they take away."""
 
@@ -138,6 +155,25 @@ def tails_in_float32(model: Model) -> Iterator[Graph]:
             tail = subgraph(model, range(index + 1, len(nodes)))
             parameters = [each.name for each in tail.constants if each.data.dtype == np.int64 and each.name not in read]
             yield retyped(tail, dtype, FLOAT32, parameters)
+
+
+def with_functions_inlined(model: Model) -> Iterator[Graph]:
+    graph, nodes, constants = model.graph, list[Node](), list(model.graph.constants)
+    for node in graph.nodes:
+        if node.op != "Function":
+            nodes.append(node)
+            continue
+        body: Graph = node.attrs["body"]
+        inner = [*(each.name for each in body.constants), *(name for each in body.nodes for name in each.outputs)]
+        names = {"": ""} | {name: f"{node.outputs[0]}_{name}" for name in filter(None, inner)}
+        names |= dict(zip(body.outputs, node.outputs, strict=True))
+        names |= dict(zip((each.name for each in body.inputs), node.inputs, strict=True))
+        constants += [replace(each, name=names[each.name]) for each in body.constants]
+        for each in body.nodes:
+            inputs, outputs = (tuple(names[name] for name in side) for side in (each.inputs, each.outputs))
+            nodes.append(replace(each, inputs=inputs, outputs=outputs))
+    if any(node.op == "Function" for node in graph.nodes):
+        yield from _if_it_computes_the_same(model, replace(graph, constants=tuple(constants), nodes=tuple(nodes)))
 
 
 def each_between_pools(model: Model) -> Iterator[Graph]:

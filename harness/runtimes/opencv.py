@@ -21,7 +21,7 @@ from archdiff.harness.guest.adapter import Declined, Job, Miss, Needs, Placement
 LACKS = re.compile(
     r"\(-213:|\(-210:|Can't create layer|[Uu]nsupported|not (yet )?supported|(is|are)n't supported|not implemented"
     r"|(does not|doesn't) support|[Oo]nly .{1,60} supported|supports? only|supported only|only supports?"
-    r"|layout is expected|Unknown layer type|Only .{1,60} are allowed"
+    r"|layout is expected|Unknown layer type|Only .{1,60} are allowed|out of OpenCV 32S range"
 )
 ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
 """They have no data_format, since they know only NHWC."""

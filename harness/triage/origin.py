@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from archdiff.generators import workarounds
 from archdiff.generators.graph import Graph, Input
@@ -49,7 +50,7 @@ class _Search:
         yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
             yield from self._failing_tails(small)
-            yield from self._fed_instead(small)
+            yield from self._plainer_forms(small)
             if self.trial.route.format.read_as == "graphdef":
                 yield from self._nodes_that_lose_the_layout(small)
 
@@ -79,10 +80,10 @@ class _Search:
         tails = self._that_fail(small, workarounds.tails_in_float32(small.model))
         return (each for each in tails if each[1].fails_like(self.trial))
 
-    def _fed_instead(self, small: GraphSubject) -> Iterator[Origin]:
-        """A runtime that wants an input keeps a needless node beside one that reads only constants."""
-        fed = self._that_fail(small, workarounds.with_data_fed(small.model))
-        return (each for each in fed if each[1].fails_like(self.trial))
+    def _plainer_forms(self, small: GraphSubject) -> Iterator[Origin]:
+        """A node that reads only constants keeps a needless one beside it, and a fusion reaches into functions."""
+        forms = chain(workarounds.with_data_fed(small.model), workarounds.with_functions_inlined(small.model))
+        return (each for each in self._that_fail(small, forms) if each[1].fails_like(self.trial))
 
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
         """A node that takes an image in the wrong layout is right alone, and wrong beside any node that fixes one."""

@@ -113,3 +113,8 @@ def test_opencv_is_excused_beyond_its_manual_but_not_for_a_crash(executor):
     assert replace(beyond, outcome=Outcome("crash", "run", signal="SIGFPE")).verdict == "crash"
     within = expecting_zeros(text_artifact("(float[1,2] x) => (float[1,2] y) {y = Abs(x)}"))
     assert not beyond.fails_like(trial(executor, "opencv", within))
+
+
+def test_opencv_says_that_it_holds_no_attribute_beyond_32_bits(executor):
+    graph = "(float[2,2] x) => (float[2,2] y) {c = Constant<value_int=4628577027>() f = Cast<to=1>(c) y = Add(x, f)}"
+    assert trial(executor, "opencv", text_artifact(graph)).verdict == "unsupported"
