@@ -1,4 +1,4 @@
-"""Attention, as ONNX has it and in onnxruntime's three ops."""
+"""Attention, as ONNX has it and in onnxruntime's own ops."""
 
 from __future__ import annotations
 
@@ -182,6 +182,20 @@ def multi_head_attention(call: Call) -> list[Bounded]:
     require(call.outputs == (3 if call.optional(6) else 1), "only a cache that comes back is modelled")
     k, v = _after(call.optional(6), k), _after(call.optional(7), v)
     return [merged(_attended(call, q, k, v, call.optional(5), _unpadded(call, 4, q, k))), k, v]
+
+
+def draw_decoder_step(b: Builder, op: str, x: Tensor) -> Tensor:
+    (heads, _, size), batch, keys = _draw_heads(b), min(x.shape[0], 2), b.integer(1, 6)
+    q = b.input((batch, 1, heads * size), x.dtype, MILD)
+    k, v = (b.input((batch, heads, keys, size), x.dtype, MILD) for _ in range(2))
+    return b.add(op, q, k, v, num_heads=heads, scale=b.maybe(0.25))
+
+
+@attention_op(f"{CONTRIB}DecoderMaskedMultiHeadAttention", draw=draw_decoder_step, dtypes=("float32",), weight=1)
+def decoder_step(call: Call) -> Bounded:
+    """One new token attends to an encoder's keys and values. Its other forms write into their inputs."""
+    require(len(call.inputs) == 3 and call[0].shape[1:2] == (1,) and len(call[1].shape) == 4, "it is not modelled")
+    return merged(_attended(call, in_heads(call[0], call.attrs["num_heads"]), call[1], call[2], None, True))
 
 
 def draw_grouped(b: Builder, op: str, x: Tensor) -> Tensor:

@@ -32,6 +32,12 @@ def draw_grid(b: Builder, op: str, x: Tensor) -> Tensor:
     return b.add(op, x, draw_scale(b, shape), draw_zero_point(b, steps, shape), axis=axis)
 
 
+def draw_sample(b: Builder, op: str, x: Tensor) -> Tensor:
+    grid = b.parameter((x.shape[0], *b.each((2, 3, 1), 2), 2), x.dtype, (-1.4, 1.4))
+    return b.add(op, x, grid, mode=b.maybe("nearest"), padding_mode=b.maybe("border"), align_corners=b.maybe(1))
+
+
+@variant(f"{CONTRIB}GridSample", draw=draw_sample, ranks=(4, 4))
 @variant(f"{CONTRIB}Range", draw=draw_range, dtypes=("int64", "int32", "int16", "float32", "float64"))
 @variant(f"{CONTRIB}Trilu", draw=draw_trilu, dtypes=("float32", "float64", "int64"), ranks=(2, 5))
 @variant(f"{CONTRIB}GatherND", draw=draw_gather, dtypes=("float32", "int64", "uint8"), ranks=(1, 4))
@@ -78,3 +84,35 @@ def unfold(call: Call) -> Bounded:
     starts = np.arange(0, call[0].shape[axis] - size + 1, step)
     axis %= len(call[0].shape)
     return moved(lambda v: np.lib.stride_tricks.sliding_window_view(v, size, axis).take(starts, axis), call[0])
+
+
+def draw_boxes(b: Builder, op: str, x: Tensor) -> Tensor:
+    count = b.integer(1, 3)
+    corners = b.feed(b.data((count, 4), "int32", (1, 7)).astype(np.float32) / 8)
+    images, size = b.parameter((count,), "int32", (0, x.shape[0] - 1)), b.constant(b.each((2, 3, 5), 2), "int32")
+    return b.add(op, x, corners, images, size, mode="bilinear")
+
+
+@variant(f"{CONTRIB}CropAndResize", draw=draw_boxes, ranks=(4, 4))
+def crop_and_resize(call: Call) -> Bounded:
+    corners, images = call.known(1), call.ints(2)
+    inside = corners.min() > 0 and corners.max() < 1 and 0 <= min(images) <= max(images) < call[0].shape[0]
+    require(inside and call.attrs["mode"] == "bilinear", "only linear crops inside an image are modelled")
+    sizes, crops = exact(np.array([1, call[0].shape[1], *call.ints(3)], np.int64)), []
+    for (top, left, bottom, right), index in zip(corners, images, strict=True):
+        image = moved(partial(np.take, indices=[index], axis=0), call[0])
+        region = exact(np.array([0, 0, top, left, 1, 1, bottom, right], np.float32))
+        attrs = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+        crops.append(call.using("Resize", image, region, None, sizes, **attrs))
+    return moved(lambda *each: np.concatenate(each), *crops)
+
+
+def draw_transposed(b: Builder, op: str, x: Tensor) -> Tensor:
+    kernel = b.each((3, 4), x.rank - 2)
+    weights, pads = b.weights((x.shape[1], b.integer(1, 3), *kernel)), b.each((0, 1), 2 * len(kernel))
+    return b.add(op, x, weights, b.ints(pads), kernel_shape=kernel, strides=b.each((1, 2), len(kernel)))
+
+
+@variant(f"{CONTRIB}ConvTransposeWithDynamicPads", draw=draw_transposed, ranks=(3, 4))
+def transposed_convolution(call: Call) -> Bounded:
+    return call.using("ConvTranspose", call[0], call[1], call.optional(3), pads=call.ints(2), **call.attrs)
