@@ -3,6 +3,9 @@
 Search(prompts, words, positions, memories): the score of each next token is the row of `words` for the last token,
 plus the row of `positions` for its place, plus the rows of `memories` for all tokens so far. The decoder takes that
 last sum from its cache, so a cache that is handed to the wrong beam changes the text. The last token ends a text.
+
+A beam search may have an encoder, as T5's or Whisper's. Its text then starts with token 0, and the rows of `memories`
+for the prompt come from the encoder.
 """
 
 from __future__ import annotations
@@ -12,12 +15,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper
 
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import FLOAT32, exact, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.graph import Constant, Node
+from archdiff.generators.ops.search_networks import GPT, T5, WHISPER, Networks
 from archdiff.generators.registry import Call, op
 from archdiff.generators.schemas import CONTRIB
 
@@ -27,6 +30,7 @@ _NUCLEUS = 0.005
 _LEAD = 2.0**-10
 """By how much a choice must beat the next. That is far more than float32 loses in sums of `_LARGEST_SCORE`."""
 _LARGEST_SCORE, _MOST_TOKENS = 64, 12
+_START = 0
 
 
 def draw_search(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -39,40 +43,8 @@ def draw_search(b: Builder, op: str, x: Tensor) -> Tensor:
     attrs: dict[str, Any] = {"no_repeat_ngram_size": b.maybe(2), "repetition_penalty": b.maybe(1.5)}
     if op == BEAM:
         beams = b.choice((2, 3, 4))
-        attrs |= {"num_beams": beams, "num_return_sequences": b.integer(1, beams)}
+        attrs |= {"num_beams": beams, "num_return_sequences": b.integer(1, beams), "model_type": b.maybe(T5, WHISPER)}
     return b.add(op, prompts, words, b.constant(positions), memories, **attrs)
-
-
-def _decoder(words: str, positions: str, memories: str, vocabulary: int) -> GraphProto:
-    """With the inputs and outputs of GPT-2, which the search finds by their names."""
-    node, info = helper.make_node, helper.make_tensor_value_info
-
-    def axes(name: str, *values: int) -> Any:
-        return node("Constant", [], [name], value_ints=values)
-
-    nodes = [
-        *(axes("cache_axes", 0, 2), axes("summed_axes", 0, 2, 3), axes("token_axis", 1)),
-        node("Gather", [memories, "input_ids"], ["remembered"]),
-        node("Unsqueeze", ["remembered", "cache_axes"], ["key"]),
-        node("Sub", ["key", "key"], ["value"]),
-        node("Concat", ["key", "value"], ["entry"], axis=0),
-        node("Concat", ["past_0", "entry"], ["present_0"], axis=3),
-        node("ReduceSum", ["present_0", "summed_axes"], ["memory"], keepdims=0),
-        node("Unsqueeze", ["memory", "token_axis"], ["memory_for_each"]),
-        node("Gather", [words, "input_ids"], ["by_word"]),
-        node("Gather", [positions, "position_ids"], ["by_position"]),
-        node("Sum", ["by_word", "by_position", "memory_for_each"], ["logits"]),
-    ]
-    lengths = {"input_ids": "new", "position_ids": "new", "attention_mask": "all"}
-    inputs = [info(name, TensorProto.INT32, ["texts", length]) for name, length in lengths.items()]
-    inputs.append(info("past_0", TensorProto.FLOAT, [2, "texts", 1, "past", vocabulary]))
-    outputs = [
-        info("logits", TensorProto.FLOAT, ["texts", "new", vocabulary]),
-        info("present_0", TensorProto.FLOAT, [2, "texts", 1, "all", vocabulary]),
-    ]
-    # The search infers no types for its decoder, so exporters declare what it reads from outside.
-    tables = [info(name, TensorProto.FLOAT, [None, vocabulary]) for name in dict.fromkeys((words, positions, memories))]
-    return helper.make_graph(nodes, "decoder", inputs, outputs, value_info=tables)
 
 
 def _lower(node: Node, values: Mapping[str, Bounded], opset: int) -> list[Node | Constant]:
@@ -84,19 +56,23 @@ def _lower(node: Node, values: Mapping[str, Bounded], opset: int) -> list[Node |
     factors = ("length_penalty",) * (node.op == BEAM) + ("repetition_penalty",)
     numbers: dict[str, Any] = settings | {name: np.float32(node.attrs.get(name, 1)) for name in factors}
     constants = [Constant(f"{node.outputs[0]}_{name}", np.array([value])) for name, value in numbers.items()]
-    attrs = {
-        "decoder": _decoder(words, positions, memories, vocabulary),
+    kind = node.attrs.get("model_type", GPT)
+    attrs: dict[str, Any] = {
+        **Networks(kind, words, positions, memories, vocabulary).graphs(),
         "eos_token_id": vocabulary - 1,
         "pad_token_id": vocabulary - 1,
         "no_repeat_ngram_size": node.attrs.get("no_repeat_ngram_size", 0),
     }
     attrs |= {"top_p": _NUCLEUS, "min_tokens_to_keep": 1} if node.op == SAMPLING else {}
-    return [*constants, Node(node.op, (prompts, *(each.name for each in constants)), node.outputs, attrs)]
+    attrs |= {} if kind == GPT else {"model_type": kind, "decoder_start_token_id": _START}
+    heard = [Node("Gather", (memories, prompts), (f"{node.outputs[0]}_sound",))] if kind == WHISPER else []
+    inputs = (heard[0].outputs[0] if heard else prompts, *(each.name for each in constants))
+    return [*constants, *heard, Node(node.op, inputs, node.outputs, attrs)]
 
 
-def _next_scores(call: Call, text: list[int]) -> np.ndarray:
+def _next_scores(call: Call, encoded: list[int], text: list[int]) -> np.ndarray:
     words, positions, memories = (call.known(position) for position in (1, 2, 3))
-    parts = np.array([words[text[-1]], positions[len(text) - 1], *memories[text]])
+    parts = np.array([words[text[-1]], positions[len(text) - 1], *memories[encoded + text]])
     require(np.abs(parts).sum(0).max() < _LARGEST_SCORE, "such scores are not modelled")
     scores: np.ndarray = parts.sum(0)
     if call.op == BEAM:
@@ -110,9 +86,10 @@ def _next_scores(call: Call, text: list[int]) -> np.ndarray:
 
 def _searched(call: Call, prompt: list[int], beams: int) -> list[list[int]]:
     """The texts, the likeliest first."""
-    (length, vocabulary), texts, totals = call[2].shape, [prompt], np.zeros(1)
+    (length, vocabulary), totals = call[2].shape, np.zeros(1)
+    encoded, texts = ([], [prompt]) if call.attr("model_type", GPT) == GPT else (prompt, [[_START]])
     while len(texts[0]) < length:
-        scores = (totals[:, None] + [_next_scores(call, text) for text in texts]).ravel()
+        scores = (totals[:, None] + [_next_scores(call, encoded, text) for text in texts]).ravel()
         best = np.argsort(-scores)[: 2 * beams]  # a beam search also looks at as many in reserve
         require(len(best) == 2 * beams and np.all(-np.diff(scores[best]) > _LEAD), "rounding decides the text")
         require(vocabulary - 1 not in best % vocabulary, "a text that ends early is not modelled")
@@ -134,5 +111,6 @@ def generated_text(call: Call) -> Bounded:
     require(prompts.min() >= 0 and prompts.max() < vocabulary - 1, "padded prompts are not modelled")
     beams, returned = (call.attrs[name] if call.op == BEAM else 1 for name in ("num_beams", "num_return_sequences"))
     require(1 <= returned <= beams and (beams > 1 or call.op != BEAM), "several beams, of which some are returned")
+    require(call.attr("model_type", GPT) in ((GPT, T5, WHISPER) if call.op == BEAM else (GPT,)), "no such search")
     texts = np.array([_searched(call, prompt, beams)[:returned] for prompt in prompts.tolist()], np.int32)
     return exact(texts if call.op == BEAM else texts[:, 0])
