@@ -12,6 +12,7 @@ from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import exact, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.ops.attention import MILD
+from archdiff.generators.ops.weight_packing import unpacked
 from archdiff.generators.registry import Call, op
 from archdiff.generators.schemas import CONTRIB
 
@@ -67,9 +68,8 @@ def quantized_mixture(call: Call) -> Bounded:
     require(len(call.inputs) <= 8 and call.attr("normalize_routing_weights"), "it is not modelled")
 
     def layer(first: int) -> tuple[Bounded, Bounded | None]:
-        steps = call.known(first).astype(np.int32)
-        require(call[first].dtype == np.uint8 and call[first + 1].shape == steps.shape[:2], "one scale for each row")
-        steps = np.stack([steps & 15, steps >> 4], -1).reshape(*steps.shape[:2], -1) if bits == 4 else steps
+        steps = unpacked(call.known(first), bits)
+        require(call[first + 1].shape == steps.shape[:2], "one scale for each row")
         scales = moved(lambda v: v[..., None], call[first + 1])
         return bounds.times(exact((steps - (1 << bits - 1)).astype(scales.dtype)), scales), call.optional(first + 2)
 

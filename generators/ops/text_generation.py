@@ -65,9 +65,9 @@ def _lower(node: Node, values: Mapping[str, Bounded], opset: int) -> list[Node |
     }
     attrs |= {"top_p": _NUCLEUS, "min_tokens_to_keep": 1} if node.op == SAMPLING else {}
     attrs |= {} if kind == GPT else {"model_type": kind, "decoder_start_token_id": _START}
-    heard = [Node("Gather", (memories, prompts), (f"{node.outputs[0]}_sound",))] if kind == WHISPER else []
-    inputs = (heard[0].outputs[0] if heard else prompts, *(each.name for each in constants))
-    return [*constants, *heard, Node(node.op, inputs, node.outputs, attrs)]
+    source = f"{node.outputs[0]}_sound" if kind == WHISPER else prompts
+    heard = [Node("Gather", (memories, prompts), (source,))] if kind == WHISPER else []
+    return [*constants, *heard, Node(node.op, (source, *(each.name for each in constants)), node.outputs, attrs)]
 
 
 def _next_scores(call: Call, encoded: list[int], text: list[int]) -> np.ndarray:

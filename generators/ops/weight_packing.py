@@ -22,7 +22,7 @@ _CODE_BOOKS = ((*_FP4, *(-each for each in _FP4)), _NF4)
 """What the 16 codes of bitsandbytes stand for, by quant_type."""
 
 
-def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
+def unpacked(data: np.ndarray, bits: int) -> np.ndarray:
     """Along the last axis, the first number from a byte's lowest bits."""
     require(data.dtype == np.uint8, "packed numbers are bytes")
     fields = data[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1
@@ -57,8 +57,8 @@ def matmul(call: Call) -> Bounded:
     x, (inner, columns, bits, block) = call[0], (call.attrs[name] for name in ("K", "N", "bits", "block_size"))
     blocks, level = -(-inner // block), call.attr("accuracy_level", 0)
     require(call.optional(4) is None and level in (0, 1, 4) and x.shape[-1] == inner, "it is not modelled")
-    steps = _unpacked(call.known(1), bits).reshape(columns, blocks, block)
-    zeros = _unpacked(call.known(3), bits)[:, :blocks, None] if call.optional(3) else np.array(1 << bits - 1)
+    steps = unpacked(call.known(1), bits).reshape(columns, blocks, block)
+    zeros = unpacked(call.known(3), bits)[:, :blocks, None] if call.optional(3) else np.array(1 << bits - 1)
     scales = call.known(2).reshape(columns, blocks, 1)
 
     def matrix(each: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def coded_matmul(call: Call) -> Bounded:
     inner, columns, block, kind = (call.attrs[name] for name in ("K", "N", "block_size", "quant_type"))
     places, packed = np.arange(inner * columns), call.known(1)
     require(packed.shape == ((places.size + 1) // 2,) and call[0].shape[-1] == inner, "two codes in each byte")
-    codes = _unpacked(packed, 4)[places ^ 1]  # the first is in the high bits
+    codes = unpacked(packed, 4)[places ^ 1]  # the first is in the high bits
     weights = np.array(_CODE_BOOKS[kind])[codes] * call.known(2)[places // block]
     return call.using("MatMul", call[0], bounds.rounded(weights.reshape(columns, inner).T, call[0].dtype, steps=2))
 

@@ -117,7 +117,7 @@ class Executor:
         if (step := route.writing(artifact.format)) is None:
             return artifact.files
         request = Request("convert", artifact.format, artifact.files, artifact.inputs, artifact.outputs)
-        session, ticket = self._convert(step, route, artifact, request, for_reader=False)
+        session, ticket = self._convert(step, route, artifact, request)
         outcome = session.wait(ticket)
         return outcome.files if outcome.status == "ok" else Trial(route, artifact, ticket.request, outcome, None, step)
 
@@ -126,8 +126,7 @@ class Executor:
         step = next(iter(route.steps(artifact.format)), None)
         if step is None or not step.converter.slow:
             return False
-        for_reader = step != route.writing(artifact.format)
-        self._convert(step, route, artifact, _run_request(route, artifact), for_reader, can_wait=True)
+        self._convert(step, route, artifact, _run_request(route, artifact), can_wait=True)
         return True
 
     def submit(
@@ -138,7 +137,7 @@ class Executor:
         writing = route.writing(artifact.format)
         written = None if writing else artifact.files
         for step in route.steps(artifact.format):
-            session, ticket = self._convert(step, route, artifact, request, for_reader=step != writing)
+            session, ticket = self._convert(step, route, artifact, request)
             outcome = session.wait(ticket)
             if outcome.status != "ok":
                 return Pending(Trial(route, artifact, ticket.request, outcome, written, step), session, ticket)
@@ -152,8 +151,9 @@ class Executor:
         return Pending(trial, session, ticket)
 
     def _convert(
-        self, step: Step, route: Route, artifact: Artifact, request: Request, for_reader: bool, can_wait: bool = False
+        self, step: Step, route: Route, artifact: Artifact, request: Request, can_wait: bool = False
     ) -> Conversion:
+        for_reader = step != route.writing(artifact.format)
         key = (step, route.format, route.producer, route.optimized, route.reader if for_reader else None)
         done = self._conversions.setdefault(artifact, {})
         if key not in done:

@@ -27,8 +27,9 @@ def origin_of(reruns: Reruns, small: Subject, trial: Trial, bench: Route) -> Ori
 
 def _bodies(small: Subject) -> list[Graph]:
     """A fault that depends on the values may show in only one turn."""
-    bodies = list(small.graph.graphs())[1:] if small.graph else []
-    return [body.pruned() for body in (*bodies, *(turns_of(small.graph) if small.graph and bodies else ()))]
+    if not small.graph or not (bodies := list(small.graph.graphs())[1:]):
+        return []
+    return [body.pruned() for body in (*bodies, *turns_of(small.graph))]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,6 @@ class _Search:
             yield from self._wrong_heads(small)
         yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
-            yield from self._failing_tails(small)
             yield from self._plainer_forms(small)
             if self.trial.route.format.read_as == "graphdef":
                 yield from self._nodes_that_lose_the_layout(small)
@@ -75,14 +75,15 @@ class _Search:
         parts = [*(each.graph for each in nodes if each and each.graph), *_bodies(small)]
         return (each for each in self._that_fail(small, parts) if each[1].broke_heap)
 
-    def _failing_tails(self, small: GraphSubject) -> Iterator[Origin]:
-        """A runtime that cannot be fed integers seems to need the node that computes them."""
-        tails = self._that_fail(small, workarounds.tails_in_float32(small.model))
-        return (each for each in tails if each[1].fails_like(self.trial))
-
     def _plainer_forms(self, small: GraphSubject) -> Iterator[Origin]:
-        """A node that reads only constants keeps a needless one beside it, and a fusion reaches into functions."""
-        forms = chain(workarounds.with_data_fed(small.model), workarounds.with_functions_inlined(small.model))
+        forms = chain(
+            # A runtime that cannot be fed integers seems to need the node that computes them.
+            workarounds.tails_in_float32(small.model),
+            # A node that reads only constants keeps a needless one beside it.
+            workarounds.with_data_fed(small.model),
+            # A fusion reaches into functions.
+            workarounds.with_functions_inlined(small.model),
+        )
         return (each for each in self._that_fail(small, forms) if each[1].fails_like(self.trial))
 
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
