@@ -8,7 +8,7 @@ import numpy as np
 
 from archdiff.generators import bounds
 from archdiff.generators.artifact import Bounded
-from archdiff.generators.bounds import error_of, is_float, joint_error, require
+from archdiff.generators.bounds import Array, error_of, is_float, joint_error, require
 from archdiff.generators.builder import Builder, Style, Tensor
 from archdiff.generators.dtypes import FLOATS, INTEGERS
 from archdiff.generators.registry import Call, op
@@ -106,14 +106,22 @@ def power(call: Call) -> Bounded:
         require(not is_float(exponent) or np.all(np.abs(value) <= 2**24), "an integer power through floats")
         return bounds.whole(np.power(base.value, raised.astype(base.dtype)), value, base.dtype, base.error)
     carried = bounds.spread(lambda v: np.power(v, raised), base, value)
-    logarithm = np.abs(np.log(np.abs(base.value) + bounds.TINY[base.dtype]))
     if exponent.error is not None:
+        logarithm = _logarithm(base)
         growth = (np.abs(value) + carried) * np.expm1((logarithm + 1) * exponent.error)
         carried = carried + np.where((exponent.error > 0) & (base.value <= 2 * error_of(base)), np.inf, growth)
     carried = np.where((raised < 0) & (np.abs(base.value) <= error_of(base)), np.inf, carried)
-    # exp(y * log(x)) magnifies the rounding of its argument.
-    carried = carried + 4 * bounds.working_unit(base.dtype) * np.abs(raised * value) * logarithm
-    return bounds.rounded(value, base.dtype, carried, steps=4, slack=16)
+    return bounds.rounded(value, base.dtype, carried + through_logarithm(base, raised), steps=4, slack=16)
+
+
+def through_logarithm(base: Bounded, exponent: Array) -> Array:
+    """What a power loses as exp(y * log(x)), which magnifies the rounding of its argument."""
+    value = np.power(base.value.astype(np.float64), exponent)
+    return 4 * bounds.working_unit(base.dtype) * np.abs(exponent * value) * _logarithm(base)
+
+
+def _logarithm(x: Bounded) -> Array:
+    return np.abs(np.log(np.abs(x.value) + bounds.TINY[x.dtype]))
 
 
 @op("Sum", "Mean", draw=draw_variadic)

@@ -12,6 +12,7 @@ from archdiff.generators.bounds import error_of, moved, require
 from archdiff.generators.builder import Builder, Tensor
 from archdiff.generators.graph import Node
 from archdiff.generators.ops.activations import approximated
+from archdiff.generators.ops.arithmetic import through_logarithm
 from archdiff.generators.ops.padding import surround
 from archdiff.generators.ops.reductions import Axes, norm
 from archdiff.generators.registry import Call, normal_axes, op
@@ -215,4 +216,6 @@ def lrn(call: Call) -> Bounded:
     total = bounds.widened(bounds.summed(near, (-1,), keepdims=False), residue)
     weight = bounds.rounded(np.array(call.attr("alpha", 1e-4) / size), x.dtype)
     base = bounds.plus(bounds.times(total, weight), bounds.number(call.attr("bias", 1.0), x.dtype))
-    return bounds.over(x, approximated(lambda v: v ** call.attr("beta", 0.75), base, steps=4))
+    beta = call.attr("beta", 0.75)
+    divisor = bounds.widened(approximated(lambda v: v**beta, base, steps=4), through_logarithm(base, beta))
+    return bounds.over(x, divisor)
