@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from archdiff.generators.simplify import FLOAT32, retyped, subgraph
 
 _Step = tuple[str, Mapping[str, Any]]
 IMAGE_RANK = 4
+ROW, COLUMN = (1, -1), (-1, 1)
+FEW_READERS = 3
 TO_CHANNELS_LAST, FROM_CHANNELS_LAST = (0, 2, 3, 1), (0, 3, 1, 2)
 SAME_RANKS = ("Concat", "ScatterElements", "GatherElements")
 WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
@@ -22,13 +25,16 @@ ONE_PIXEL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_shape": 1,
 
 
 def with_vectors_as_matrices(model: Model) -> Iterator[Graph]:
-    """Each result of fewer than two axes is read as a row, or else as a column."""
+    """Each result of fewer than two axes is read as a row or as a column. A few readers each get their own choice."""
     vectors = {name for name in _handed_over(model) if len(model.values[name].shape) < 2}
-    for shape in ((1, -1), (-1, 1)) if vectors and not model.graph.runs_twice else ():
-        yield from _if_it_computes_the_same(model, _reading_as(model, vectors, shape))
+    readers = [node.outputs[0] for node in model.graph.nodes if vectors.intersection(node.inputs)]
+    count = len(readers)
+    choices = product((ROW, COLUMN), repeat=count) if count <= FEW_READERS else ((ROW,) * count, (COLUMN,) * count)
+    for shapes in choices if vectors else ():
+        yield from _if_it_computes_the_same(model, _reading_as(model, vectors, dict(zip(readers, shapes, strict=True))))
 
 
-def _reading_as(model: Model, vectors: set[str], shape: tuple[int, int]) -> Graph:
+def _reading_as(model: Model, vectors: set[str], shapes: Mapping[str, tuple[int, int]]) -> Graph:
     graph, nodes, constants = model.graph, list[Node](), {each.name: each for each in model.graph.constants}
 
     def stored(name: str, data: np.ndarray) -> str:
@@ -36,9 +42,9 @@ def _reading_as(model: Model, vectors: set[str], shape: tuple[int, int]) -> Grap
         return name
 
     def operand(node: Node, place: int, name: str) -> str:
-        new = f"{node.outputs[0]}_matrix{place}"
+        new, shape = f"{node.outputs[0]}_matrix{place}", shapes[node.outputs[0]]
         if name in vectors:
-            sizes = np.empty(model.values[name].shape).reshape(shape).shape
+            sizes = shape if graph.runs_twice else np.empty(model.values[name].shape).reshape(shape).shape
             nodes.append(Node("Reshape", (name, stored(f"{new}_shape", np.array(sizes, np.int64))), (new,)))
             return new
         if name in constants and node.op in SAME_RANKS:
@@ -135,6 +141,26 @@ def with_forward_slices(model: Model) -> Iterator[Graph]:
         yield replace(graph, constants=tuple(constants), nodes=tuple(nodes)).pruned()
 
 
+def with_sorted_axes(model: Model) -> Iterator[Graph]:
+    """Each set of axes is listed from the first to the last."""
+    graph, nodes, constants = model.graph, list[Node](), list(model.graph.constants)
+    stored = {each.name: each for each in graph.constants}
+    for node in graph.nodes:
+        source = stored.get(node.inputs[1]) if len(node.inputs) > 1 else None
+        if node.op in ("Squeeze", "Unsqueeze") or node.op.startswith("Reduce"):
+            axes = np.ravel(source.data if source else node.attrs.get("axes", ()))
+            rank = len(model.values[node.outputs[0] if node.op == "Unsqueeze" else node.inputs[0]].shape)
+            ordered = axes[np.argsort(axes % max(rank, 1))]
+            if source and (ordered != axes).any():
+                constants.append(replace(source, name=f"{node.outputs[0]}_sorted", data=ordered))
+                node = replace(node, inputs=(node.inputs[0], constants[-1].name))
+            elif (ordered != axes).any():
+                node = replace(node, attrs={**node.attrs, "axes": tuple(ordered.tolist())})
+        nodes.append(node)
+    if any(old is not new for old, new in zip(graph.nodes, nodes, strict=True)):
+        yield replace(graph, constants=tuple(constants), nodes=tuple(nodes)).pruned()
+
+
 WORKAROUNDS: dict[str, Callable[[Model], Iterator[Graph]]] = {
     "a computed vector": with_vectors_as_matrices,
     "constant data": with_data_fed,
@@ -142,6 +168,7 @@ WORKAROUNDS: dict[str, Callable[[Model], Iterator[Graph]]] = {
     "one spatial axis": with_two_spatial_axes,
     "an equation with no arrow": with_arrows,
     "a negative step": with_forward_slices,
+    "axes out of order": with_sorted_axes,
 }
 """By the trait that they take away."""
 

@@ -102,8 +102,12 @@ class _Search:
                 yield subject, other
 
     def _failing(self, subject: Subject, verdicts: Collection[str] = FAILURES) -> Trial | None:
-        """The bench goes first, since a part may meet a second and slower fault on the target."""
-        for route in (self.bench, self.trial.route):
-            if not (other := self.reruns.attempt(route, subject)) or other.verdict not in verdicts:
-                return None
-        return other
+        """The bench goes first, since a part may meet a second and slower fault on the target.
+
+        If that fault makes it end otherwise there, the bench's trial is the one that shows the origin.
+        """
+        if not (on_bench := self.reruns.attempt(self.bench, subject)) or on_bench.verdict not in verdicts:
+            return None
+        if not (on_target := self.reruns.attempt(self.trial.route, subject)) or not on_target.failed:
+            return None
+        return on_target if on_target.verdict in verdicts else on_bench

@@ -12,6 +12,7 @@ from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
+from archdiff.harness.triage.complete import with_signature
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.origin import origin_of
@@ -19,13 +20,6 @@ from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce, shrink_with_hypothesis
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import (
-    further_traits,
-    needed_ops,
-    needed_storage,
-    signature_of,
-    with_kindred_dtypes,
-)
 from archdiff.reports.results import Finding, Stability
 
 NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
@@ -104,11 +98,7 @@ class Triage:
 
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
-        lead = self._identify(subject, self._placer.most_direct(subject, trial))
-        bench = lead.diagnosis.bench or lead.trial.route
-        origin = None if lead.diagnosis.mechanism else origin_of(self.reruns, lead.small.subject, lead.trial, bench)
-        if origin and not self.known.accepts(self._signed(lead)):  # an id that a user has accepted must stay
-            lead = self._identify(*origin)
+        lead = self._traced(self._identify(subject, self._placer.most_direct(subject, trial)))
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
             if self._may_need_a_past(lead, finding) and not self.reruns.in_fresh_worker(lead.trial).fails_like(
@@ -125,28 +115,16 @@ class Triage:
         return not (shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding))
 
     def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
-        """What is learned here comes after the id, which must stay as it was released."""
-        reruns, small, trial, diagnosis = self.reruns, lead.small.subject, lead.trial, lead.diagnosis
-        if not diagnosis.mechanism:
-            storage = needed_storage(reruns, small, diagnosis.bench, trial) if diagnosis.bench else []
-            ops = needed_ops(reruns, small, trial, finding.traits)
-            finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
-            if (bench := diagnosis.bench) and not lead.small.unfinished and trial.verdict != "timeout":
-                finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
-        finding = replace(finding, further_traits=[*finding.further_traits, *diagnosis.further_traits])
-        if finding.cause == "unknown" and diagnosis.both_break_heap and not diagnosis.mechanism:
-            diagnosis.evidence.append(
-                "It damages the heap on this machine's own CPU. When glibc notices that can vary."
-            )
-            finding = replace(finding, cause="runtime")
-        if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
-            diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
-            finding = replace(finding, cause="converter")
-        finding = replace(finding, stack=explain.native_stack(reruns, trial))
-        signature = signature_of(finding, bool(diagnosis.mechanism))
-        if diagnosis.bench and not (diagnosis.mechanism or trial.verdict == "timeout" or self.known.entry_for(finding)):
-            signature = with_kindred_dtypes(reruns, signature, small, diagnosis.bench, trial)
-        return self._faults.file(replace(finding, signature=signature), study)
+        return self._faults.file(self._with_signature(lead, finding), study)
+
+    def _with_signature(self, lead: _Lead, finding: Finding) -> Finding:
+        return with_signature(self.reruns, self.known, finding, lead.small, lead.trial, lead.diagnosis)
+
+    def _traced(self, lead: _Lead) -> _Lead:
+        """The part of the small model in which the failure starts. An id that a user has accepted must stay."""
+        bench = lead.diagnosis.bench or lead.trial.route
+        origin = None if lead.diagnosis.mechanism else origin_of(self.reruns, lead.small.subject, lead.trial, bench)
+        return self._identify(*origin) if origin and not self.known.accepts(self._signed(lead)) else lead
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)
@@ -212,7 +190,12 @@ class Triage:
             lead = improved(lead.small.subject)
         is_new = not self.known.entry_for(signed)
         if is_new and (tries := self._hypothesis_tries(lead.trial)):
-            lead = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
+            polished = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
+            if polished is not lead:
+                # In the larger model, a second fault may have spoiled the reruns that tell a known one.
+                traced = self._traced(polished)
+                anew = self._with_signature(traced, self._signed(traced))
+                lead, signed = (traced, anew) if self.known.entry_for(anew) else (polished, signed)
         shown, trial = in_own_ops(self.reruns, lead.small.subject, lead.trial, signed.cause, is_new)
         small = replace(lead.small, subject=shown)
         finding = explain.described(self.reruns, signed, small.subject, trial, lead.diagnosis.evidence)

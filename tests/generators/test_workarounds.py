@@ -3,7 +3,12 @@ import pytest
 
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
-from archdiff.generators.workarounds import with_forward_slices, with_functions_inlined, with_vectors_as_matrices
+from archdiff.generators.workarounds import (
+    with_forward_slices,
+    with_functions_inlined,
+    with_sorted_axes,
+    with_vectors_as_matrices,
+)
 
 
 @pytest.mark.parametrize(
@@ -43,3 +48,14 @@ def test_an_inlined_function_keeps_its_names_apart_from_the_graphs():
     (graph,) = with_functions_inlined(Model.of(Graph((Input("x", data),), (), nodes, ("y",))))
     assert [node.op for node in graph.nodes] == ["Abs", "Mul", "Neg", "Add"]
     assert Model.of(graph).readings[0][0].value.tolist() == [-2, -4]
+
+
+@pytest.mark.parametrize(("axes", "forms"), [([-1, 0, 2], [[0, 2, -1]]), ([0, -1], [])])
+@pytest.mark.parametrize("op", ["Squeeze", "ReduceSum"])
+def test_axes_are_sorted_by_their_place_and_the_result_stays(op, axes, forms):
+    x = Input("x", np.arange(3, dtype=np.float32).reshape(1, 3, 1, 1))
+    model = Model.of(Graph((x,), (Constant("axes", np.array(axes)),), (Node(op, ("x", "axes"), ("y",)),), ("y",)))
+    graphs = list(with_sorted_axes(model))
+    assert [graph.constants[0].data.tolist() for graph in graphs] == forms
+    for graph in graphs:
+        assert Model.of(graph).readings[0][0].value.tolist() == model.readings[0][0].value.tolist()

@@ -131,3 +131,20 @@ def test_a_fault_that_shows_in_one_turn_of_a_scan_counts_towards_the_body(execut
     triage = Triage(executor, KnownFindings.load(tmp_path / "none.toml"))
     finding = triage.examine(subject, executor.run(route, subject.artifact(route.format)))[1].finding
     assert (finding.id, finding.ops) == ("3c5542c2", ["Max"])
+
+
+def test_one_reader_may_need_a_vector_as_a_column_and_the_next_as_a_row(examine):
+    steps = ("ReduceSum", "first", {"keepdims": 0}), ("Slice", "first end", {}), ("Pow", "c", {})
+    subject = model(values(5, 5), *steps, first=[0], end=[3], c=np.float32([2, 2, 1]))
+    assert examine(subject).id == "3817e193"
+
+
+def test_a_wrong_first_node_is_found_though_byte_order_makes_it_end_otherwise(examine):
+    steps = ("Pad", "pads", {}), ("Conv", "w", {"pads": (1, 1, 1, 1)}), ("AveragePool", "", {"kernel_shape": (2, 2)})
+    subject = model(values(2, 2, 1, 1), *steps, pads=[0, 0, 1, 1, 0, 0, 1, 1], w=values(2, 2, 3, 3))
+    finding = examine(subject, "graphdef", arch="s390x")
+    assert (finding.id, finding.symptom) == ("c4b56448", "shape")
+
+
+def test_an_lrn_may_take_its_power_through_a_logarithm(examine):
+    assert examine(model(values(3, 6, 5, 7) * np.float32(1e12), ("LRN", "", {"size": 5, "alpha": 0.01}))) == "pass"
