@@ -153,7 +153,12 @@ def draw_to_float(b: Builder, op: str, x: Tensor) -> Tensor:
 
 @layer(f"{CONTRIB}MatMulIntegerToFloat", draw=draw_to_float, ranks=(2, 3), edges=("full",))
 def to_float(call: Call) -> Bounded:
-    return scaled_product(integer_sums(call[0], call[4], call[1], call[5]), (call[2], call[3]), call.optional(6))
+    """No text says that the sums are exact, so a runtime may turn the operands into floats first."""
+    exact = integer_sums(call[0], call[4], call[1], call[5])
+    x, weights = (converted(centered(call[n], call[n + 4]), FLOAT32) for n in (0, 1))
+    in_floats = bounds.bilinear(np.matmul, x, weights, x.shape[-1])
+    sums = bounds.widened(converted(exact, FLOAT32), bounds.error_of(in_floats))
+    return scaled_product(sums, (call[2], call[3]), call.optional(6))
 
 
 @layer(f"{CONTRIB}DynamicQuantizeMatMul", draw=draw_to_float, dtypes=("float32",), ranks=(2, 3))

@@ -78,7 +78,7 @@ class Trial:
 
     @cached_property
     def limit(self) -> str:
-        """What the runtime's manual says that excuses a miss, or a result too large for memory.
+        """What the manual of the runtime or of a converter says that excuses a miss, or a result too large for memory.
 
         Nothing excuses any other crash, or a hang.
         """
@@ -87,7 +87,10 @@ class Trial:
         inputs = [data for data in self.artifact.inputs.values() if isinstance(data, np.ndarray)]
         values = [each.value for each in (*self.artifact.expected, *self.artifact.inner)]
         symptom = self.comparison.symptom if self.comparison else "error" if self.missed else "memory"
-        return self.route.runtime.declared_limit(Miss(self.version, symptom, inputs, values))
+        constants = [each.data for each in self.artifact.origin[0].graph.constants] if self.artifact.origin else []
+        miss = Miss(self.version, symptom, inputs, values, constants)
+        tools = [self.route.runtime, *(step.converter for step in self.route.steps(self.artifact.format))]
+        return next(filter(None, (tool.declared_limit(miss) for tool in tools)), "")
 
     @property
     def verdict(self) -> Verdict:

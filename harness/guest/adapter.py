@@ -96,6 +96,8 @@ class Miss:
     """The arrays that were fed."""
     values: Sequence[Any]
     """The true values of the expected outputs and, where they are known, of the tensors on the way."""
+    constants: Sequence[Any] = ()
+    """The arrays that the model stores, where they are known."""
 
 
 class Tool:
@@ -123,6 +125,11 @@ class Tool:
     @classmethod
     def usage(cls, job: Job) -> str:
         """For ISSUE.md: its usual API on the job's files, from the dict `inputs` to the list `outputs`."""
+        return ""
+
+    @classmethod
+    def declared_limit(cls, miss: Miss) -> str:
+        """The limit in its manual that this model is beyond, if any. That makes the miss `unsupported`."""
         return ""
 
     def start(self) -> str:
@@ -173,11 +180,6 @@ class Runtime(Tool):
     ) -> Sequence[Mapping[str, Any]]:
         """The same where there are several. `ranks` has the inputs and the expected outputs, by name."""
         return [options] if (options := cls.other_convention(format, files)) else []
-
-    @classmethod
-    def declared_limit(cls, miss: Miss) -> str:
-        """The limit in the runtime's manual that this model is beyond, if any. That makes the miss `unsupported`."""
-        return ""
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:

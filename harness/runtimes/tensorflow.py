@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from archdiff.harness.guest.adapter import Converter, Declined, Job, Needs, Runtime, Tool, Unsupported
+from archdiff.harness.guest.adapter import Converter, Declined, Job, Miss, Needs, Runtime, Tool, Unsupported
 
 _LACKS = re.compile(r"No OpKernel was registered|Op type not registered|No registered '\w+' OpKernel")
 _FUSED = re.compile(r"Fused conv|\b_(Mkl\w*)?Fused")
@@ -339,6 +339,12 @@ class TFLiteConverter(_TensorFlowTool, Converter):
     """To tflite, with builtin ops only. `Job.optimize` is left to the runtime."""
 
     name = "tflite-converter"
+
+    @classmethod
+    def declared_limit(cls, miss: Miss) -> str:
+        """From its option canonicalizing_inf_as_min_max_float, which is on by default."""
+        is_changed = miss.symptom == "values" and any(c.dtype.kind == "f" and np.isinf(c).any() for c in miss.constants)
+        return "TFLite's converter stores the largest float in place of an infinite constant" * is_changed
 
     @classmethod
     def usage(cls, job: Job) -> str:

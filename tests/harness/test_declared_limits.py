@@ -118,3 +118,11 @@ def test_opencv_is_excused_beyond_its_manual_but_not_for_a_crash(executor):
 def test_opencv_says_that_it_holds_no_attribute_beyond_32_bits(executor):
     graph = "(float[2,2] x) => (float[2,2] y) {c = Constant<value_int=4628577027>() f = Cast<to=1>(c) y = Add(x, f)}"
     assert trial(executor, "opencv", text_artifact(graph)).verdict == "unsupported"
+
+
+@pytest.mark.parametrize(("bound", "verdict"), [(-np.inf, "unsupported"), (-1e30, "pass")])
+def test_tflites_converter_is_excused_for_an_infinite_constant(executor, bound, verdict):
+    pytest.importorskip("tensorflow")
+    x, constant = Input("x", np.float32([1, 2, 3])), Constant("c", np.float32([bound]))
+    subject = GraphSubject("model", Model.of(Graph((x,), (constant,), (Node("Min", ("c", "x"), ("y",)),), ("y",))))
+    assert trial(executor, "tflite", subject.artifact(FORMATS["tflite"]), format="tflite").verdict == verdict
