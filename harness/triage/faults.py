@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from archdiff.harness.execution.messages import Request
+from archdiff.harness.execution.session import HISTORY, MAX_REMEMBERED_BYTES
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import Subject
 from archdiff.harness.triage.known import Entry, KnownFindings
-from archdiff.harness.triage.signature import covers
+from archdiff.harness.triage.signature import covers, is_erratic
 from archdiff.reports.results import Finding, Signature
 
 
@@ -32,6 +34,17 @@ class Faults:
         self._by_id: dict[tuple[str, str], Sighting] = {}
         """By id and version, since a case must show the version that it names."""
         self._signed: list[tuple[Signature, Sighting]] = []
+        self._spoilers: deque[tuple[Mapping[str, bytes], Sighting]] = deque(maxlen=HISTORY)
+        """The last models that showed a fault which corrupts memory."""
+
+    def note_model(self, request: Request, sighting: Sighting) -> None:
+        is_remembered = sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES
+        if is_remembered and (signature := self.signature_of(sighting)) and is_erratic(signature):
+            self._spoilers.append((request.files, sighting))
+
+    def spoiler_in(self, earlier: Sequence[Request]) -> Sighting | None:
+        """If a failure needs only one such model before it, it is that model's fault."""
+        return next((each for files, each in self._spoilers if [files] == [one.files for one in earlier]), None)
 
     def with_id_of(self, finding: Finding) -> Sighting | None:
         return self._by_id.get((finding.id, finding.version))

@@ -62,12 +62,14 @@ class Triage:
             return trial, None
         history = self.reruns.session(trial).history_before(trial.request)
         if sighting := self._recognized(subject, trial) or self._left_unreduced(subject, trial):
+            self._faults.note_model(trial.request, sighting)
             return trial, sighting
         again = self.reruns.again(trial)
         if confirm.was_the_machine(trial, again):
             return again, None
         steady = self._steady(subject, trial) if again.fails_like(trial) else None
         sighting = steady or self._unsteady(subject, trial, history, again)
+        self._faults.note_model(trial.request, sighting)
         if sighting.finding.known and (signature := self._faults.signature_of(sighting)) and depth < FURTHER_FAULTS:
             left = recognize.what_is_left(self.reruns, signature, subject, trial)
             self._placer.mere_controls = {left[1].route.target} - {trial.route.target} if left else set()
@@ -233,6 +235,8 @@ class Triage:
         other = found.otherwise
         if other and trial.verdict in ("error", "mismatch", other.verdict) and (steady := self._steady(subject, other)):
             return steady
+        if spoiler := self._faults.spoiler_in(found.earlier):
+            return spoiler
         lead = self._unsteady_lead(subject, trial, found)
         if found.earlier:
             lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)

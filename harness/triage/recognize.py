@@ -12,7 +12,7 @@ from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import ANY, allows, fits, required, symptom_of
+from archdiff.harness.triage.signature import ANY, allows, fits, is_erratic, required, symptom_of
 from archdiff.reports.results import Signature
 
 Attempt = tuple[Subject, Trial]
@@ -44,9 +44,8 @@ def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial:
 
 def may_be_corrupted_by(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
     """Whether the fault is one that shows in no steady way, and the model holds all that it needs."""
-    is_erratic = "unknown" in signature.causes and required(signature.ops) and not signature.frames
     has_traits = (next(_without_trait(subject, trait), None) for trait in required(signature.traits))
-    return bool(is_erratic) and _has_ops_and_symptom(signature, subject, trial) and all(has_traits)
+    return is_erratic(signature) and _has_ops_and_symptom(signature, subject, trial) and all(has_traits)
 
 
 def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: Trial) -> Attempt | None:

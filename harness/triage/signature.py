@@ -38,14 +38,16 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
     symptoms = [symptom_of(finding)]
     if finding.verdict == "error":
         # A message already tells faults apart, whatever came before or after the op that met it.
-        traits = [ANY]
+        traits, from_first_op = [ANY], list(dict.fromkeys([needed[0], ANY]))
         if check := failed_check(finding.symptom):
             is_general = finding.stage == "load" or finding.traits or finding.optimizer_pass
-            symptoms, needed = [check], [ANY] if is_general else list(dict.fromkeys([needed[0], ANY]))
+            symptoms, needed = [check], [ANY] if is_general else from_first_op
             traits = [*finding.traits, ANY] if finding.stage != "load" else traits
         elif finding.traits:
             needed, traits = [ANY], [*finding.traits, ANY]
-    elif finding.traits and finding.symptom in ("values", "shape"):
+        else:
+            needed = from_first_op
+    elif (finding.traits or len(needed) > 1) and finding.symptom in ("values", "shape"):
         symptoms = ["values", "shape"]  # which of the two it is depends on the sizes
     if has_mechanism:
         # What a runtime makes of misread data varies, but an unsteady failure has only its symptom to go by.
@@ -163,6 +165,11 @@ def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
     """A symptom of several words may be any part of the message."""
     is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
     return is_there and any(fits(f"*{each}*" if " " in each else each, symptom, "") for each in signature.symptoms)
+
+
+def is_erratic(signature: Signature) -> bool:
+    """Whether it is written for a fault that corrupts memory, and so shows in no steady way."""
+    return "unknown" in signature.causes and bool(required(signature.ops)) and not signature.frames
 
 
 def required(patterns: Sequence[str]) -> list[str]:

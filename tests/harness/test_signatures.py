@@ -220,3 +220,26 @@ def test_a_signature_takes_the_dtypes_of_a_kind_that_fail_too_and_no_others(plan
     first = examine(absolute("uint8"))
     assert "uint8|uint16|uint32|uint64" in first.signature.traits
     assert examine(absolute("uint64")).id == first.id
+
+
+@pytest.mark.parametrize(("causes", "is_known"), [(("runtime", "unknown"), True), (("runtime",), False)])
+def test_a_later_models_failure_counts_towards_an_entry_only_if_that_corrupts_memory(
+    planted, accepted, faulty, causes, is_known
+):
+    examine = planted("dilations:wrong,dilations:poison,Floor:victim", replace(accepted, causes=causes))
+    reruns, spoiler = examine.triage.reruns, pool(**DILATED)
+    examine(spoiler)
+    reruns.in_fresh_worker(reruns.attempt(Route(faulty, native(), ONNX), spoiler))
+    finding = examine(pool(after=("Floor",)))
+    assert (finding.known, finding.stability == "depends-on-earlier-models") == (is_known, not is_known)
+
+
+def test_one_error_after_one_op_is_one_finding_whichever_op_comes_next(planted):
+    def examined(first, second):
+        examine = planted(f"{first}:poison_this,{second}:victim,{second}:choke")
+        return examine(pool(first, after=(second,)))
+
+    first = examined("MaxPool", "Floor")
+    assert (first.verdict, first.ops) == ("error", ["MaxPool", "Floor"])
+    assert covers(first.signature, examined("MaxPool", "Ceil"))
+    assert not covers(first.signature, examined("LpPool", "Floor"))
