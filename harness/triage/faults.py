@@ -68,8 +68,8 @@ class Faults:
         if entry and (other := self._filed_with_another(finding, entry)):
             return other
         if entry:
-            aliases = [finding.id] if entry.id != finding.id else []
-            finding = replace(sighting.finding, id=entry.id, aliases=aliases, known=True, reason=entry.reason)
+            aliases = sorted({finding.id, entry.id} - {entry.fault_id})
+            finding = replace(sighting.finding, id=entry.fault_id, aliases=aliases, known=True, reason=entry.reason)
             sighting = replace(sighting, finding=finding)
         self._by_id[key] = sighting
         if widest := (entry.signature if entry else None) or finding.signature:
@@ -78,7 +78,7 @@ class Faults:
 
     def _filed_with_another(self, finding: Finding, entry: Entry | None) -> Sighting | None:
         for signature, other in self.of(finding.runtime, finding.version):
-            if other.finding.id == entry.id if entry else not other.finding.known and covers(signature, finding):
+            if other.finding.id == entry.fault_id if entry else not other.finding.known and covers(signature, finding):
                 other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
                 self._by_id[finding.id, finding.version] = other
                 return other

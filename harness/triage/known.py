@@ -43,6 +43,8 @@ class Entry:
     passes: tuple[str, ...] = ()
     only_on: tuple[str, ...] = ()
     formats: tuple[str, ...] = ()
+    same_as: str = ""
+    """The id of another entry, if this is a further form of that fault."""
 
     def __post_init__(self) -> None:
         for key in ("id", "runtime", "versions", "reason"):
@@ -50,14 +52,19 @@ class Entry:
                 raise UsageError(f"{key} is missing. `archdiff accept` writes a complete entry.")
         self.runtime = self.runtime.strip().lower()
         self.id, *others = (each.strip().lower() for each in (self.id, *self.ids))
-        self.ids = tuple(others)
-        for id in (each for each in (self.id, *self.ids) if not re.fullmatch("[0-9a-f]{8}", each)):
+        self.ids, self.same_as = tuple(others), self.same_as.strip().lower()
+        for id in (each for each in (self.id, *self.ids, self.fault_id) if not re.fullmatch("[0-9a-f]{8}", each)):
             raise UsageError(f"{id!r} is no finding's id. Copy its 8 hex digits from a report.")
         self.archs, self.only_on = _arch_names(self.archs), _arch_names(self.only_on)
         self.causes = tuple(choose("cause", each, CAUSES) for each in self.causes)
         self.formats = tuple(choose("format", each, FORMATS) for each in self.formats)
         self._specifier = _specifier(self.versions.strip())
         self.signature = self._signature()
+
+    @property
+    def fault_id(self) -> str:
+        """The id that its findings are reported under."""
+        return self.same_as or self.id
 
     def _signature(self) -> Signature | None:
         signature = Signature(**{key.name: getattr(self, key.name) for key in fields(Signature)})
@@ -134,7 +141,7 @@ class KnownFindings:
         return [
             Unseen(entry.id, entry.runtime, entry.reason)
             for entry in (*self._own, *self._shipped, *self._earlier)
-            if not {entry.id, *entry.ids} & {*seen}
+            if not {entry.id, *entry.ids, entry.fault_id} & {*seen}
             and (entry.id in replayed or entry in self._own)
             and any(entry.covers(name, version) and arch in (entry.archs or [arch]) for name, version, arch in ran)
         ]

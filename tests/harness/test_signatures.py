@@ -142,6 +142,14 @@ def test_a_widened_signature_joins_the_ops(planted, accepted):
     assert examine(pool(**DILATED)).id == accepted.id
 
 
+def test_two_forms_of_a_fault_are_one_finding_and_take_nothing_between_them(planted, accepted):
+    form = replace(accepted, id="00c0ffee", same_as=accepted.id, ops=("AveragePool",), traits=("ceil_mode",))
+    examine = planted("dilations:wrong,ceil_mode:wrong", accepted, form)
+    first, second = examine(pool("AveragePool", **CEILED)), examine(pool(**DILATED))
+    assert (first.known, first.id, second.id) == (True, accepted.id, accepted.id) and form.id in first.aliases
+    assert not examine(pool(**CEILED)).known
+
+
 @pytest.mark.parametrize(
     ("change", "is_covered"),
     [
@@ -174,6 +182,7 @@ def test_each_shipped_entry_has_a_signature_and_its_case():
     entries = read_entries(REPO / "cases/known.toml")
     ids = [id for entry in entries for id in (entry.id, *entry.ids)]
     assert len(ids) == len({*ids}) and all(entry.signature for entry in entries)
+    assert {entry.fault_id for entry in entries} <= {entry.id for entry in entries if not entry.same_as}
     assert sorted(entry.case for entry in entries) == sorted(each.name for each in REPO.glob("cases/regressions/*/"))
 
 
