@@ -108,7 +108,7 @@ def edits(model: Model) -> Iterator[Edit]:
     """One step each, the most promising first."""
     yield from _shortenings(model)
     yield from _plain_bodies(model)
-    for kind in (_bypasses, _lone_constants, _fewer_outputs, _stand_ins, plain_leaves, _retypings, _plain_nodes):
+    for kind in (bypasses, _lone_constants, _fewer_outputs, _stand_ins, plain_leaves, _retypings, _plain_nodes):
         yield from kind(model)
     yield from starmap(Edit, respellings(model))
     yield from _resizings(model)
@@ -119,7 +119,7 @@ def _leaves(graph: Graph) -> tuple[Input | Constant, ...]:
     return (*graph.inputs, *graph.constants)
 
 
-def _bypasses(model: Model, keep_inputs: bool = False) -> Iterator[Edit]:
+def bypasses(model: Model, keep_inputs: bool = False) -> Iterator[Edit]:
     graph = model.graph
     used = {name for node in graph.nodes for name in node.inputs if name}
     for node in graph.nodes:
@@ -140,7 +140,7 @@ def _plain_bodies(model: Model) -> Iterator[Edit]:
     for node in graph.nodes:
         for name, body in node.bodies.items():
             yield Edit(body.pruned())
-            plainer = [edit.graph for edit in _bypasses(Model.of(body), keep_inputs=True)]
+            plainer = [edit.graph for edit in bypasses(Model.of(body), keep_inputs=True)]
             for inner in (each for each in body.nodes if each.op != "Identity"):
                 copies = (Node("Identity", (source,), inner.outputs[:1]) for source in inner.inputs[:2] if source)
                 plainer += [with_node(body, inner, copy).pruned(keep_inputs=True) for copy in copies]

@@ -12,7 +12,7 @@ import numpy as np
 
 from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model
-from archdiff.generators.simplify import FLOAT32, retyped, subgraph
+from archdiff.generators.simplify import FLOAT32, bypasses, retyped, subgraph
 
 _Step = tuple[str, Mapping[str, Any]]
 IMAGE_RANK = 4
@@ -201,6 +201,12 @@ def with_functions_inlined(model: Model) -> Iterator[Graph]:
             nodes.append(replace(each, inputs=inputs, outputs=outputs))
     if any(node.op == "Function" for node in graph.nodes):
         yield from _if_it_computes_the_same(model, replace(graph, constants=tuple(constants), nodes=tuple(nodes)))
+
+
+def without_idle_nodes(model: Model) -> Iterator[Graph]:
+    """Each form lacks one inner node, and gives the same results."""
+    for edit in bypasses(model):
+        yield from _if_it_computes_the_same(model, edit.graph)
 
 
 def each_between_pools(model: Model) -> Iterator[Graph]:

@@ -19,6 +19,7 @@ from archdiff.reports.results import FAILURES
 
 Origin = tuple[Subject, Trial]
 LESSER = ("error", "mismatch")
+DIVISIONS = frozenset(("Div", "Mod"))
 
 
 def origin_of(reruns: Reruns, small: Subject, trial: Trial, bench: Route) -> Origin | None:
@@ -44,7 +45,9 @@ class _Search:
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
         if self.trial.verdict == "crash":
             yield from self._parts_that_break_the_heap(small, has_few_nodes)
-        if self.trial.verdict not in LESSER:  # no lesser failure may hide a crash
+        if has_few_nodes and self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:]):
+            yield from self._wrong_heads(small)  # a wrong divisor may be zero
+        if self.trial.verdict not in LESSER:  # no other lesser failure may hide a crash
             return
         if has_few_nodes:
             yield from self._wrong_heads(small)
@@ -83,6 +86,8 @@ class _Search:
             workarounds.with_data_fed(small.model),
             # A fusion reaches into functions.
             workarounds.with_functions_inlined(small.model),
+            # An optimizer that removes an idle node only brings its neighbours together.
+            workarounds.without_idle_nodes(small.model),
         )
         return (each for each in self._that_fail(small, forms) if each[1].fails_like(self.trial))
 

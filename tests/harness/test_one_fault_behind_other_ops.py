@@ -38,9 +38,9 @@ def model(x, *steps, **constants):
 
 @pytest.fixture
 def examine(executor, tmp_path):
-    def examined(subject, format="onnx", arch=None):
+    def examined(subject, format="onnx", arch=None, name="opencv"):
         target = parse_target(arch or architectures.host().name, executor.settings)
-        route = Route(runtime("opencv"), target, FORMATS[format])
+        route = Route(runtime(name), target, FORMATS[format])
         triage = Triage(executor, KnownFindings.load(tmp_path / "none.toml"))
         trial, sighting = triage.examine(subject, executor.run(route, subject.artifact(route.format)))
         return sighting.finding if sighting else trial.verdict
@@ -148,3 +148,17 @@ def test_a_wrong_first_node_is_found_though_byte_order_makes_it_end_otherwise(ex
 
 def test_an_lrn_may_take_its_power_through_a_logarithm(examine):
     assert examine(model(values(3, 6, 5, 7) * np.float32(1e12), ("LRN", "", {"size": 5, "alpha": 0.01}))) == "pass"
+
+
+def test_a_division_by_a_wrong_zero_counts_towards_the_node_that_made_it(examine):
+    nodes = Node("MaxPool", ("x",), ("t", "at"), {"kernel_shape": (2, 2)}), Node("Mod", ("one", "at"), ("y",))
+    x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
+    x[0, 1, 0, 0] = 99  # its index is 4, but 0 within its channel
+    graph = Graph((Input("x", x),), (Constant("one", np.array(1)),), nodes, ("y",))
+    assert examine(GraphSubject("model", Model.of(graph), generated=True)).id == "d149c905"
+
+
+def test_an_optimizer_that_only_removes_an_idle_node_is_not_blamed(examine):
+    subject = model(values(2, 5), ("Cast", "", {"to": 7}), ("Identity", "", {}), ("Cast", "", {"to": 9}))
+    finding = examine(subject, name="onnxruntime")
+    assert (finding.id, finding.ops, finding.cause) == ("be51d5f3", ["Cast", "Cast"], "runtime")
