@@ -96,7 +96,8 @@ class Placer:
     def _may_be_the_cpu(self, trial: Trial, found: Diagnosis) -> bool:
         """Another CPU model takes a guest of its own, which is wasted on what two architectures share."""
         is_computed = trial.symptom == "values" or trial.verdict == "crash"
-        return is_computed and found.bench == trial.route and trial.route.target not in self.mere_controls
+        is_on_one_arch = found.bench and found.bench.target.arch == trial.route.target.arch
+        return bool(is_computed and is_on_one_arch and trial.route.target not in self.mere_controls)
 
     def _passes(self, route: Route, subject: Subject, how: str, found: Diagnosis) -> bool:
         other = self._reruns.attempt(route, subject)

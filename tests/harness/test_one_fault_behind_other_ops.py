@@ -162,3 +162,10 @@ def test_an_optimizer_that_only_removes_an_idle_node_is_not_blamed(examine):
     subject = model(values(2, 5), ("Cast", "", {"to": 7}), ("Identity", "", {}), ("Cast", "", {"to": 9}))
     finding = examine(subject, name="onnxruntime")
     assert (finding.id, finding.ops, finding.cause) == ("be51d5f3", ["Cast", "Cast"], "runtime")
+
+
+@pytest.mark.matrix
+def test_a_cpu_model_is_blamed_though_this_machines_own_cpu_may_be_like_it(examine):
+    subject = model(np.full((2, 4), 255, np.uint8), ("MatMulInteger", "w", {}), w=np.full((4, 2), 127, np.int8))
+    finding = examine(subject, arch="x86_64:Haswell", name="onnxruntime")
+    assert (finding.id, finding.cause) == ("9de9f368", "cpu-model")
