@@ -113,6 +113,8 @@ class KnownFindings:
         self.baseline = [each for each in baseline if not others.entry_for(each)]
         """Its findings that no entry covers."""
         self._earlier = [_entry_from(each) for each in self.baseline]
+        self._on_any_version = [replace(entry, versions="*") for entry in filter(None, map(others.entry_for, baseline))]
+        """The entries that cover its other findings."""
 
     @classmethod
     def load(cls, own_file: Path, baseline: Sequence[Finding] = ()) -> KnownFindings:
@@ -128,8 +130,8 @@ class KnownFindings:
         return bool(_first_for(finding, [*self._own, *self._earlier]))
 
     def entry_for(self, finding: Finding) -> Entry | None:
-        found = (_first_for(finding, entries) for entries in (self._own, self._shipped, self._earlier))
-        return next(filter(None, found), None)
+        groups = self._own, self._shipped, self._earlier, self._on_any_version
+        return next(filter(None, (_first_for(finding, entries) for entries in groups)), None)
 
     def entries_for(self, finding: Finding) -> list[Entry]:
         """Those for its runtime and version, but for the baseline's."""

@@ -205,6 +205,13 @@ def test_a_baseline_tells_what_is_new_and_what_is_gone(tmp_path):
     assert [each["id"] for each in fourth.report["remembered"]] == [first["id"]]
 
 
+def test_a_baselines_finding_is_known_on_another_version_though_its_entry_is_not(planted, accepted):
+    met = planted("dilations:wrong", accepted)(pool(**DILATED))
+    later = replace(met, version="99.0")
+    assert not KnownFindings([accepted]).entry_for(later)
+    assert KnownFindings([accepted], baseline=[met]).entry_for(later).id == accepted.id
+
+
 def test_fail_on_port_passes_what_the_control_shares(tmp_path):
     ran = archdiff(tmp_path, *RUN, "--fail-on", "port", env={"FAULTS": "BatchNormalization:wrong"})
     (finding,) = ran.findings
