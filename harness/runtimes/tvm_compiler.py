@@ -39,7 +39,8 @@ TARGETS: dict[str, dict[str, Any]] = {
 _LACKS = re.compile(
     r"\bnot (yet |currently )?(supported|implemented)|\bunsupported\b|\bonly\b.*\bsupport(s|ed)?\b|\bsupported only\b"
     r"|cannot handle ShapeExpr|requires the input \w+ to have \w+ dtype"
-    r"|unknown dtype `object`|datatype should be one of|mask index should be in shape of|only statically known",
+    r"|unknown dtype `object`|datatype should be one of|mask index should be in shape of|only statically known"
+    r"|only applies to",
     re.IGNORECASE,
 )
 

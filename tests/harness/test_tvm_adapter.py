@@ -104,6 +104,11 @@ def test_a_missing_op_is_unsupported(executor):
     assert (result.verdict, result.outcome.stage) == ("unsupported", "convert")
 
 
+def test_a_power_of_integers_is_a_limit_that_it_states(executor):
+    artifact = text_artifact("(int32[2] x) => (int32[2] y) <int32[2] k = {1, 2}> {y = Pow(x, k)}")
+    assert trial(executor, "tvm", artifact).verdict == "unsupported"
+
+
 def test_a_sparse_constant_is_unsupported(executor):
     model = Model.of(
         Graph(
