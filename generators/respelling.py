@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from archdiff.generators.containers import Container
-from archdiff.generators.graph import Graph, Node
+from archdiff.generators.graph import Constant, Graph, Node
 from archdiff.generators.model import Model
 from archdiff.generators.ops.windows import sweeps
 from archdiff.generators.registry import Call
@@ -34,20 +34,27 @@ def with_node(graph: Graph, old: Node, new: Node) -> Graph:
     return replace(graph, nodes=tuple(new if node is old else node for node in graph.nodes))
 
 
+def rank_of_axes(model: Model, node: Node) -> int:
+    """The rank of the tensor whose axes the node names."""
+    return len(model.values[node.outputs[0] if node.op in AXES_OF_THE_OUTPUT else node.inputs[0]].shape)
+
+
+def stored_axes(graph: Graph, node: Node) -> Constant | None:
+    place = 1 if node.op.startswith("Reduce") else AXES_INPUT.get(node.op, len(node.inputs))
+    return next((each for each in graph.constants if (each.name,) == node.inputs[place : place + 1]), None)
+
+
 def _with_positive_axes(model: Model, node: Node) -> Graph | None:
-    graph = model.graph
-    rank = len(model.values[node.outputs[0] if node.op in AXES_OF_THE_OUTPUT else node.inputs[0]].shape)
+    graph, rank = model.graph, rank_of_axes(model, node)
     if not rank or isinstance(model.values[node.inputs[0]], Container):
         return None
     for name in ("axis", "axes"):
         if ((axes := np.array(node.attrs.get(name, 0))) < 0).any():
             positive = tuple((axes % rank).tolist()) if axes.ndim else int(axes % rank)
             return with_node(graph, node, replace(node, attrs={**node.attrs, name: positive}))
-    place = 1 if node.op.startswith("Reduce") else AXES_INPUT.get(node.op, len(node.inputs))
-    for constant in graph.constants:
-        if (constant.name,) == node.inputs[place : place + 1] and (constant.data < 0).any():
-            changed = replace(constant, data=np.asarray(constant.data % rank))
-            return replace(graph, constants=tuple(changed if each is constant else each for each in graph.constants))
+    if (constant := stored_axes(graph, node)) and (constant.data < 0).any():
+        changed = replace(constant, data=np.asarray(constant.data % rank))
+        return replace(graph, constants=tuple(changed if each is constant else each for each in graph.constants))
     return None
 
 

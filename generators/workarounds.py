@@ -12,6 +12,7 @@ import numpy as np
 
 from archdiff.generators.graph import Constant, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model
+from archdiff.generators.respelling import rank_of_axes, stored_axes
 from archdiff.generators.simplify import FLOAT32, bypasses, retyped, subgraph
 
 _Step = tuple[str, Mapping[str, Any]]
@@ -144,13 +145,11 @@ def with_forward_slices(model: Model) -> Iterator[Graph]:
 def with_sorted_axes(model: Model) -> Iterator[Graph]:
     """Each set of axes is listed from the first to the last."""
     graph, nodes, constants = model.graph, list[Node](), list(model.graph.constants)
-    stored = {each.name: each for each in graph.constants}
     for node in graph.nodes:
-        source = stored.get(node.inputs[1]) if len(node.inputs) > 1 else None
         if node.op in ("Squeeze", "Unsqueeze") or node.op.startswith("Reduce"):
+            source = stored_axes(graph, node)
             axes = np.ravel(source.data if source else node.attrs.get("axes", ()))
-            rank = len(model.values[node.outputs[0] if node.op == "Unsqueeze" else node.inputs[0]].shape)
-            ordered = axes[np.argsort(axes % max(rank, 1))]
+            ordered = axes[np.argsort(axes % max(rank_of_axes(model, node), 1))]
             if source and (ordered != axes).any():
                 constants.append(replace(source, name=f"{node.outputs[0]}_sorted", data=ordered))
                 node = replace(node, inputs=(node.inputs[0], constants[-1].name))

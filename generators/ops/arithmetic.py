@@ -111,12 +111,11 @@ def power(call: Call) -> Bounded:
         growth = (np.abs(value) + carried) * np.expm1((logarithm + 1) * exponent.error)
         carried = carried + np.where((exponent.error > 0) & (base.value <= 2 * error_of(base)), np.inf, growth)
     carried = np.where((raised < 0) & (np.abs(base.value) <= error_of(base)), np.inf, carried)
-    return bounds.rounded(value, base.dtype, carried + through_logarithm(base, raised), steps=4, slack=16)
+    return bounds.rounded(value, base.dtype, carried + through_logarithm(base, raised, value), steps=4, slack=16)
 
 
-def through_logarithm(base: Bounded, exponent: Array) -> Array:
+def through_logarithm(base: Bounded, exponent: Array, value: Array) -> Array:
     """What a power loses as exp(y * log(x)), which magnifies the rounding of its argument."""
-    value = np.power(base.value.astype(np.float64), exponent)
     return 4 * bounds.working_unit(base.dtype) * np.abs(exponent * value) * _logarithm(base)
 
 

@@ -217,5 +217,5 @@ def lrn(call: Call) -> Bounded:
     weight = bounds.rounded(np.array(call.attr("alpha", 1e-4) / size), x.dtype)
     base = bounds.plus(bounds.times(total, weight), bounds.number(call.attr("bias", 1.0), x.dtype))
     beta = call.attr("beta", 0.75)
-    divisor = bounds.widened(approximated(lambda v: v**beta, base, steps=4), through_logarithm(base, beta))
-    return bounds.over(x, divisor)
+    divisor = approximated(lambda v: v**beta, base, steps=4)
+    return bounds.over(x, bounds.widened(divisor, through_logarithm(base, beta, divisor.value)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +26,8 @@ class Sighting:
     """What the same worker must run first."""
     here: str = ""
     """Where the model at hand goes wrong, if the finding was first met in another."""
+    form: Signature | None = None
+    """The signature that took the model at hand. A fault has several if entries are joined by `same_as`."""
 
 
 class Faults:
@@ -33,13 +35,16 @@ class Faults:
         self._known = known
         self._by_id: dict[tuple[str, str], Sighting] = {}
         """By id and version, since a case must show the version that it names."""
-        self._signed: list[tuple[Signature, Sighting]] = []
+        self._forms: dict[tuple[str, str], dict[Signature, Sighting]] = defaultdict(dict)
+        """By runtime and version."""
         self._spoilers: deque[tuple[Mapping[str, bytes], Sighting]] = deque(maxlen=HISTORY)
         """The last models that showed a fault which corrupts memory."""
 
     def note_model(self, request: Request, sighting: Sighting) -> None:
-        is_remembered = sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES
-        if is_remembered and (signature := self.signature_of(sighting)) and is_erratic(signature):
+        """Only an entry can say that a fault corrupts memory. A finding with no cause may be anything."""
+        form, is_remembered = sighting.form, sum(map(len, request.files.values())) <= MAX_REMEMBERED_BYTES
+        entries = self._known.entries_for(sighting.finding) if is_remembered and form and is_erratic(form) else ()
+        if any(entry.signature == form for entry in entries):
             self._spoilers.append((request.files, sighting))
 
     def spoiler_in(self, earlier: Sequence[Request]) -> Sighting | None:
@@ -50,16 +55,11 @@ class Faults:
         return self._by_id.get((finding.id, finding.version))
 
     def of(self, runtime: str, version: str) -> list[tuple[Signature, Sighting]]:
-        return [
-            each for each in self._signed if (each[1].finding.runtime, each[1].finding.version) == (runtime, version)
-        ]
-
-    def signature_of(self, sighting: Sighting) -> Signature | None:
-        return next((signature for signature, each in self._signed if each.trial is sighting.trial), None)
+        return list(self._forms[runtime, version].items())
 
     def file(self, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
         """Files a new id under the fault whose signature covers it, or else as a fault of its own."""
-        key, entry = (finding.id, finding.version), self._known.entry_for(finding)
+        entry = self._known.entry_for(finding)
         if other := self._filed_with_another(finding, entry):
             return other
         sighting = study(finding)
@@ -68,18 +68,21 @@ class Faults:
         if entry and (other := self._filed_with_another(finding, entry)):
             return other
         if entry:
-            aliases = sorted({finding.id, entry.id} - {entry.fault_id})
-            finding = replace(sighting.finding, id=entry.fault_id, aliases=aliases, known=True, reason=entry.reason)
-            sighting = replace(sighting, finding=finding)
-        self._by_id[key] = sighting
-        if widest := (entry.signature if entry else None) or finding.signature:
-            self._signed.append((widest, sighting))
-        return sighting
+            known = replace(sighting.finding, id=entry.fault_id, aliases=[], known=True, reason=entry.reason)
+            sighting = replace(sighting, finding=known)
+        return self._filed_under(sighting, finding, entry)
 
     def _filed_with_another(self, finding: Finding, entry: Entry | None) -> Sighting | None:
         for signature, other in self.of(finding.runtime, finding.version):
             if other.finding.id == entry.fault_id if entry else not other.finding.known and covers(signature, finding):
-                other.finding.aliases[:] = sorted({*other.finding.aliases, finding.id} - {other.finding.id})
-                self._by_id[finding.id, finding.version] = other
-                return other
+                return self._filed_under(other, finding, entry)
         return None
+
+    def _filed_under(self, fault: Sighting, finding: Finding, entry: Entry | None) -> Sighting:
+        ids = {*fault.finding.aliases, finding.id, *([entry.id] if entry else [])}
+        fault.finding.aliases[:] = sorted(ids - {fault.finding.id})
+        form = (entry.signature if entry else None) or fault.form or finding.signature
+        sighting = self._by_id[finding.id, finding.version] = replace(fault, form=form)
+        if form:
+            self._forms[finding.runtime, finding.version].setdefault(form, sighting)
+        return sighting

@@ -110,10 +110,11 @@ class KnownFindings:
     ) -> None:
         self._own, self._shipped = own, shipped
         others = KnownFindings(own, shipped) if baseline else self
-        self.baseline = [each for each in baseline if not others.entry_for(each)]
+        entries = [others.entry_for(each) for each in baseline]
+        self.baseline = [each for each, entry in zip(baseline, entries, strict=True) if not entry]
         """Its findings that no entry covers."""
         self._earlier = [_entry_from(each) for each in self.baseline]
-        self._on_any_version = [replace(entry, versions="*") for entry in filter(None, map(others.entry_for, baseline))]
+        self._on_any_version = [replace(entry, versions="*") for entry in entries if entry]
         """The entries that cover its other findings."""
 
     @classmethod

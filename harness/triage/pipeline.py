@@ -70,8 +70,8 @@ class Triage:
         steady = self._steady(subject, trial) if again.fails_like(trial) else None
         sighting = steady or self._unsteady(subject, trial, history, again)
         self._faults.note_model(trial.request, sighting)
-        if sighting.finding.known and (signature := self._faults.signature_of(sighting)) and depth < FURTHER_FAULTS:
-            left = recognize.what_is_left(self.reruns, signature, subject, trial)
+        if sighting.finding.known and sighting.form and depth < FURTHER_FAULTS:
+            left = recognize.what_is_left(self.reruns, sighting.form, subject, trial)
             self._placer.mere_controls = {left[1].route.target} - {trial.route.target} if left else set()
             second = left and self.examine(*left, depth + 1)[1]
             self._placer.mere_controls = set()

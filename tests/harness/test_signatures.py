@@ -150,6 +150,15 @@ def test_two_forms_of_a_fault_are_one_finding_and_take_nothing_between_them(plan
     assert not examine(pool(**CEILED)).known
 
 
+def test_a_later_form_of_a_fault_hides_no_second_fault(planted, accepted):
+    first = replace(accepted, id="00c0ffee", ops=("Tanh",), traits=())
+    examine = planted("Tanh:wrong,dilations:wrong,ceil_mode:wrong", first, replace(accepted, same_as=first.id))
+    assert examine(pool(after=("Tanh",))).id == first.id
+    assert accepted.id in examine(pool(**DILATED)).aliases
+    second = examine(pool(after=(), **DILATED, **CEILED))
+    assert not second.known and "ceil_mode" in second.traits
+
+
 @pytest.mark.parametrize(
     ("change", "is_covered"),
     [
@@ -259,3 +268,11 @@ def test_one_error_after_one_op_is_one_finding_whichever_op_comes_next(planted):
     assert (first.verdict, first.ops) == ("error", ["MaxPool", "Floor"])
     assert covers(first.signature, examined("MaxPool", "Ceil"))
     assert not covers(first.signature, examined("LpPool", "Floor"))
+
+
+def test_wrong_values_and_a_wrong_shape_are_one_finding_where_several_ops_are_needed(planted):
+    first = planted("MaxPool:poison_this,Floor:victim")(pool(after=("Floor",)))
+    assert (first.symptom, first.ops, first.traits) == ("values", ["MaxPool", "Floor"], [])
+    assert covers(first.signature, replace(first, symptom="shape"))
+    alone = planted("Floor:wrong")(pool(after=("Floor",)))
+    assert not covers(alone.signature, replace(alone, symptom="shape"))
