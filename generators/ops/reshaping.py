@@ -123,6 +123,7 @@ def concat(call: Call) -> Bounded:
 
 
 def draw_split(b: Builder, op: str, x: Tensor) -> Tensor:
+    require(x.rank > 1 or not b.layered, "a layer does not split its batch")
     axis = b.integer(1, x.rank - 1) if b.layered else b.axis(x.rank)
     length, count = x.shape[axis], b.choice((2, 2, 3, 1))
     if b.opset >= 18 and -(-length // count) * (count - 1) < length and b.one_in(2):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from archdiff.generators import registry
 from archdiff.generators.draw import Draw
 from archdiff.generators.dtypes import DTYPES
-from archdiff.generators.growth import drawable_ops, grouped_ops
+from archdiff.generators.growth import drawable_ops, extend, grouped_ops
 from archdiff.generators.ops import all_ops
 from archdiff.generators.patterns import PATTERNS, Sketch
 from archdiff.generators.probes import probe_models
@@ -55,6 +55,16 @@ def check(model, folder):
     for name, data in write(model, "onnx").files.items():
         (folder / name).write_bytes(data)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
+
+
+@pytest.mark.parametrize("dialect", ["onnx", "tensorflow", "caffe", "keras"])
+@pytest.mark.parametrize("rank", range(7))
+def test_an_op_takes_a_tensor_of_any_rank_or_leaves_the_model_as_it_was(dialect, rank):
+    for each in drawable_ops(dialect):
+        rng = random.Random(each.name)
+        b = Builder(lambda high, rng=rng: rng.randint(0, high), Focus(dialect))
+        result = extend(b, each.name, b.input(b.shape(rank)))
+        assert bool(b.nodes) == (result is not None)
 
 
 def test_models_pass_the_full_check(tmp_path):
