@@ -181,6 +181,8 @@ def tails_in_float32(model: Model) -> Iterator[Graph]:
             tail = subgraph(model, range(index + 1, len(nodes)))
             parameters = [each.name for each in tail.constants if each.data.dtype == np.int64 and each.name not in read]
             yield retyped(tail, dtype, FLOAT32, parameters)
+            if parameters and dtype == np.int64:  # they may be operands rather than shapes and axes
+                yield retyped(tail, dtype, FLOAT32, ())
 
 
 def with_functions_inlined(model: Model) -> Iterator[Graph]:

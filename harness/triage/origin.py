@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from archdiff.generators import workarounds
+from archdiff.generators.focus import OLDEST_OPSET
 from archdiff.generators.graph import Graph, Input
 from archdiff.generators.ops.control import turns_of
 from archdiff.harness.execution.routes import Route
@@ -15,6 +16,7 @@ from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.reduce import TRY_EACH_NODE_UP_TO
 from archdiff.harness.triage.reruns import Reruns
+from archdiff.harness.triage.signature import STAND_IN
 from archdiff.reports.results import FAILURES
 
 Origin = tuple[Subject, Trial]
@@ -53,7 +55,9 @@ class _Search:
             yield from self._wrong_heads(small)
         yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
+            yield from self._nodes_among_stand_ins(small)
             yield from self._plainer_forms(small)
+            yield from self._opsets_with_kernels(small)
             if self.trial.route.format.read_as == "graphdef":
                 yield from self._nodes_that_lose_the_layout(small)
 
@@ -78,10 +82,32 @@ class _Search:
         parts = [*(each.graph for each in nodes if each and each.graph), *_bodies(small)]
         return (each for each in self._that_fail(small, parts) if each[1].broke_heap)
 
+    def _nodes_among_stand_ins(self, small: GraphSubject) -> Iterator[Origin]:
+        """If the nodes fail without their stand-ins too, those only change how the fault shows."""
+        kept = [index for index, node in enumerate(small.graph.nodes) if node.op != STAND_IN]
+        part = small.cut(kept) if 0 < len(kept) < small.size else None
+        if part and (other := self._failing(part, [self.trial.verdict, "mismatch"])):
+            yield part, other
+
+    def _opsets_with_kernels(self, small: GraphSubject) -> Iterator[Origin]:
+        """An optimizer cannot be shown to be at fault in an opset whose ops run only once they are fused."""
+
+        def lacks_kernels(subject: Subject) -> bool:
+            other = (plain := self.bench.unoptimized) and self.reruns.attempt(plain, subject)
+            return bool(other and other.verdict == "unsupported")
+
+        opsets = range(small.graph.opset - 1, OLDEST_OPSET - 1, -1) if lacks_kernels(small) else ()
+        for subject, other in self._that_fail(small, (replace(small.graph, opset=opset) for opset in opsets)):
+            if other.fails_like(self.trial) and not lacks_kernels(subject):
+                yield subject, other
+
     def _plainer_forms(self, small: GraphSubject) -> Iterator[Origin]:
+        # A runtime that cannot be fed integers seems to need the node that computes them.
+        for tail, other in self._that_fail(small, workarounds.tails_in_float32(small.model)):
+            # Wrong numbers that are not whole show as a wrong dtype only among integers.
+            if other.fails_like(self.trial) or (self.trial.symptom, other.symptom) == ("dtype", "values"):
+                yield tail, other
         forms = chain(
-            # A runtime that cannot be fed integers seems to need the node that computes them.
-            workarounds.tails_in_float32(small.model),
             # A node that reads only constants keeps a needless one beside it.
             workarounds.with_data_fed(small.model),
             # A fusion reaches into functions.
@@ -89,7 +115,7 @@ class _Search:
             # An optimizer that removes an idle node only brings its neighbours together.
             workarounds.without_idle_nodes(small.model),
         )
-        return (each for each in self._that_fail(small, forms) if each[1].fails_like(self.trial))
+        yield from (each for each in self._that_fail(small, forms) if each[1].fails_like(self.trial))
 
     def _nodes_that_lose_the_layout(self, small: GraphSubject) -> Iterator[Origin]:
         """A node that takes an image in the wrong layout is right alone, and wrong beside any node that fixes one."""

@@ -158,7 +158,10 @@ def covers(signature: Signature, finding: Finding) -> bool:
 
 def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:
     """A signature for certain formats may name their own ops, since a fault can lie in a node that a writer adds."""
-    return [finding.graph_ops or finding.ops, *([finding.ops] if signature.formats else [])]
+    ops = finding.graph_ops or finding.ops
+    if is_erratic(signature):  # it may take some further node, but no particular one, to come upon the damage
+        ops = [op for op in ops if op != ANY]
+    return [ops, *([finding.ops] if signature.formats else [])]
 
 
 def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:

@@ -166,3 +166,14 @@ def test_the_default_slope_of_a_hard_sigmoid_may_have_either_precision(alpha):
     (expected,) = Model.of(Graph((Input("x", x),), (), (Node("HardSigmoid", ("x",), ("y",)),), ("y",))).readings[0]
     assert (np.abs(np.clip(alpha * x + 0.5, 0, 1) - expected.value) <= expected.error).all()
     assert expected.error.max() < 2e-7
+
+
+def test_an_integer_product_to_float_may_sum_in_floats_but_loses_no_term():
+    rng, one = np.random.default_rng(0), f32(1)
+    x, weights = rng.integers(128, 256, (2, 1024), np.uint8), rng.integers(128, 256, (1024, 3), np.uint8)
+    zero = np.uint8(0)
+    expected = result(x, ("com.microsoft.MatMulIntegerToFloat", weights, one, one, zero, zero, {}))
+    in_floats = np.cumsum(x.astype(f32)[:, :, None] * weights, axis=1, dtype=f32)
+    assert (in_floats[:, -1] != (x.astype(i64) @ weights).astype(f32)).any()
+    assert not wrong_elements(expected, in_floats[:, -1]).any()
+    assert wrong_elements(expected, in_floats[:, -2]).all()

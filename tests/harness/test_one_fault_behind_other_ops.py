@@ -1,5 +1,7 @@
 """Debian's OpenCV 4.10 shows some faults through any op. Each is one finding, and only a rerun may say so."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from text_models import warm_executor
@@ -162,6 +164,33 @@ def test_an_optimizer_that_only_removes_an_idle_node_is_not_blamed(examine):
     subject = model(values(2, 5), ("Cast", "", {"to": 7}), ("Identity", "", {}), ("Cast", "", {"to": 9}))
     finding = examine(subject, name="onnxruntime")
     assert (finding.id, finding.ops, finding.cause) == ("be51d5f3", ["Cast", "Cast"], "runtime")
+
+
+def test_a_node_that_fails_alone_loses_the_neighbours_that_only_change_its_message(examine):
+    pool = ("MaxPool", "", {"kernel_shape": (3, 3), "dilations": (3, 2), "auto_pad": "SAME_UPPER"})
+    subject = model(values(2, 4, 3, 1), *[("Abs", "", {})] * 2, pool, ("Abs", "", {}))
+    finding = examine(subject, name="onnxruntime")
+    assert (finding.id, finding.ops) == ("f2ba3e49", ["MaxPool"])
+
+
+def test_a_fusion_is_blamed_though_the_opset_has_no_kernels_for_its_parts(examine):
+    steps = ("DequantizeLinear", "wide", {}), ("Softmax", "", {}), ("QuantizeLinear", "step zero", {})
+    grid = {"wide": np.float32(0.0371), "step": np.float32(0.113), "zero": np.int8(0)}
+    graph = replace(model(np.ones((2, 1), np.int8), *steps, **grid).graph, opset=23)
+    finding = examine(GraphSubject("model", Model.of(graph), generated=True), name="onnxruntime")
+    assert (finding.id, finding.cause) == ("714ecdd4", "optimizer")
+
+
+def test_a_wrong_dtype_counts_towards_the_nodes_that_are_wrong_in_float32_too(examine):
+    steps = ("QuantizeLinear", "one zero", {}), ("MaxPool", "", {"kernel_shape": (3, 1)}), ("Max", "c", {})
+    constants = {"one": np.float32(1), "zero": np.int8(0), "c": (values(1, 2, 3, 3) * 9).astype(np.int8)}
+    assert examine(model(values(2, 2, 3, 3) * 9, *steps, **constants)).ops == ["Max"]
+
+
+def test_a_division_needs_computed_integers_though_its_divisor_is_int64(examine):
+    subject = model(values(4, 3, 2, 2), ("ArgMax", "", {}), ("Div", "c", {}), c=np.full((1, 3, 2, 2), 7))
+    finding = examine(subject)
+    assert (finding.id, "computed integers" in finding.further_traits) == ("c78fe6e5", True)
 
 
 @pytest.mark.matrix

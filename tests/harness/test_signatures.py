@@ -13,6 +13,7 @@ from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings, accept, read_entries
 from archdiff.harness.triage.pipeline import Triage
 from archdiff.harness.triage.signature import covers
@@ -182,6 +183,13 @@ def test_the_words_of_a_signature(change, is_covered):
     assert covers(replace(signature, **change), finding) == is_covered
 
 
+@pytest.mark.parametrize(("causes", "is_covered"), [(("runtime", "unknown"), True), (("runtime",), False)])
+def test_only_a_fault_that_corrupts_memory_may_need_some_further_node(planted, accepted, causes, is_covered):
+    finding = replace(planted("dilations:wrong")(pool(**DILATED)), graph_ops=["MaxPool", "*"])
+    assert covers(replace(accepted.signature, causes=causes), finding) == is_covered
+    assert not covers(replace(accepted.signature, causes=causes), replace(finding, graph_ops=["MaxPool", "Tanh"]))
+
+
 def test_a_signature_that_matches_everything_is_refused():
     with pytest.raises(UsageError, match="Name an op"):
         Entry("00c0ffee", runtime="opencv", versions="4", reason="All.", symptoms=("values",), ops=("*",))
@@ -257,6 +265,15 @@ def test_a_later_models_failure_counts_towards_an_entry_only_if_that_corrupts_me
     reruns.in_fresh_worker(reruns.attempt(Route(faulty, native(), ONNX), spoiler))
     finding = examine(pool(after=("Floor",)))
     assert (finding.known, finding.stability == "depends-on-earlier-models") == (is_known, not is_known)
+
+
+def test_a_finding_with_no_cause_takes_no_later_models_failure(planted, faulty):
+    examine, subject = planted("dilations:wrong"), pool(**DILATED)
+    finding, trial = examine(subject), examine.triage.reruns.attempt(Route(faulty, native(), ONNX), subject)
+    unexplained = replace(finding, cause="unknown", signature=replace(finding.signature, causes=("unknown",)))
+    faults = Faults(KnownFindings())
+    faults.note_model(trial.request, faults.file(unexplained, lambda each: Sighting(each, subject, trial)))
+    assert faults.spoiler_in([trial.request]) is None
 
 
 def test_one_error_after_one_op_is_one_finding_whichever_op_comes_next(planted):
