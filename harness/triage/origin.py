@@ -46,7 +46,7 @@ class _Search:
             yield from self._earlier_run(small)
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
         if self.trial.verdict == "crash":
-            yield from self._parts_that_break_the_heap(small, has_few_nodes)
+            yield from self._parts_that_crash(small, has_few_nodes)
         if has_few_nodes and self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:]):
             yield from self._wrong_heads(small)  # a wrong divisor may be zero
         if self.trial.verdict not in LESSER:  # no other lesser failure may hide a crash
@@ -76,11 +76,13 @@ class _Search:
         """An If or a Loop shows a fault of its body in words of its own."""
         return self._that_fail(small, _bodies(small))
 
-    def _parts_that_break_the_heap(self, small: Subject, has_few_nodes: bool) -> Iterator[Origin]:
-        """Whatever runs after such a node can crash in any way."""
+    def _parts_that_crash(self, small: Subject, has_few_nodes: bool) -> Iterator[Origin]:
+        """Whatever runs after a node that damages the heap can crash in any way. A folded node crashes in loading."""
         nodes = (small.cut([index]) for index in range(small.size if has_few_nodes else 0))
         parts = [*(each.graph for each in nodes if each and each.graph), *_bodies(small)]
-        return (each for each in self._that_fail(small, parts) if each[1].broke_heap)
+        for part, other in self._that_fail(small, parts):
+            if other.broke_heap or other.symptom == self.trial.symptom:
+                yield part, other
 
     def _nodes_among_stand_ins(self, small: GraphSubject) -> Iterator[Origin]:
         """If the nodes fail without their stand-ins too, those only change how the fault shows."""

@@ -193,6 +193,12 @@ def test_a_division_needs_computed_integers_though_its_divisor_is_int64(examine)
     assert (finding.id, "computed integers" in finding.further_traits) == ("c78fe6e5", True)
 
 
+def test_a_crash_in_a_folded_node_is_that_nodes_crash(examine):
+    steps = ("Shape", "", {}), ("Equal", "c", {}), ("NonZero", "", {}), ("OneHot", "depth pair", {})
+    finding = examine(model(values(1, 8), *steps, c=-4, depth=[3], pair=[7, 4]), name="onnxruntime")
+    assert (finding.id, finding.ops) == ("cc972be3", ["OneHot"])
+
+
 @pytest.mark.matrix
 def test_a_cpu_model_is_blamed_though_this_machines_own_cpu_may_be_like_it(examine):
     subject = model(np.full((2, 4), 255, np.uint8), ("MatMulInteger", "w", {}), w=np.full((4, 2), 127, np.int8))
