@@ -134,9 +134,10 @@ class KnownFindings:
         groups = self._own, self._shipped, self._earlier, self._on_any_version
         return next(filter(None, (_first_for(finding, entries) for entries in groups)), None)
 
-    def entries_for(self, finding: Finding) -> list[Entry]:
-        """Those for its runtime and version, but for the baseline's."""
-        return [each for each in (*self._own, *self._shipped) if each.covers(finding.runtime, finding.version)]
+    def entries_for(self, finding: Finding, with_baseline: bool = False) -> list[Entry]:
+        """Those for its runtime and version."""
+        entries = [*self._own, *self._shipped, *(self._earlier + self._on_any_version if with_baseline else ())]
+        return [each for each in entries if each.covers(finding.runtime, finding.version)]
 
     def unseen(self, cells: Iterable[Cell], seen: Collection[str], replayed: Collection[str]) -> list[Unseen]:
         """A run meets few of the shipped faults or of the baseline's, so those count only if their case has passed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -14,7 +14,7 @@ from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.complete import with_signature
 from archdiff.harness.triage.faults import Faults, Sighting
-from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.known import Entry, KnownFindings
 from archdiff.harness.triage.origin import origin_of
 from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
@@ -107,7 +107,10 @@ class Triage:
                 lead.trial
             ):
                 return None
-            sighting = self._file(lead, finding, lambda signed: self._study(subject, lead, signed))
+            finding = self._with_signature(lead, finding)
+            if subject.generated and (entry := self._explaining(lead, finding)):
+                finding = replace(finding, aliases=[entry.id])
+            sighting = self._faults.file(finding, lambda signed: self._study(subject, lead, signed))
         is_own = sighting.subject.name == subject.name or lead.small.unfinished
         return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
 
@@ -116,8 +119,16 @@ class Triage:
         shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
         return not (shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding))
 
-    def _file(self, lead: _Lead, finding: Finding, study: Callable[[Finding], Sighting]) -> Sighting:
-        return self._faults.file(self._with_signature(lead, finding), study)
+    def _explaining(self, lead: _Lead, finding: Finding) -> Entry | None:
+        """What would be recognized once the run has met a known fault is no news before that either."""
+        small = lead.small.subject
+        if self.known.entry_for(finding) or lead.diagnosis.mechanism or not isinstance(small, GraphSubject):
+            return None
+        for entry in self.known.entries_for(finding, with_baseline=True):
+            signature = entry.signature if entry.signature and finding.cause in entry.signature.causes else None
+            if signature and recognize.explains(self.reruns, signature, small, lead.trial):
+                return entry
+        return None
 
     def _with_signature(self, lead: _Lead, finding: Finding) -> Finding:
         return with_signature(self.reruns, self.known, finding, lead.small, lead.trial, lead.diagnosis)
@@ -264,7 +275,7 @@ class Triage:
         same = self._faults.with_id_of(signed)
         # The id holds no needs, so it cannot show that a signature which took one such failure covers this one.
         is_settled = same and (lead.diagnosis.mechanism or same.finding.id == signed.id)
-        return same if same and is_settled else self._file(lead, signed, study)
+        return same if same and is_settled else self._faults.file(self._with_signature(lead, signed), study)
 
     def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
         whole, retries = Reduced(subject), confirm.RETRIES

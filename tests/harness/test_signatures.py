@@ -63,6 +63,14 @@ def test_a_repeat_is_recognized_without_reduction(planted, accepted, monkeypatch
     assert first.known and again.id == first.id == accepted.id
 
 
+def test_what_is_known_does_not_depend_on_the_order_of_the_models(planted, accepted):
+    beside_floor = pool(after=("Floor",), **DILATED)
+    faults = "dilations:poison_this,Floor:victim"
+    assert planted(faults)(beside_floor).ops == ["MaxPool", "Floor"]
+    assert planted(faults, accepted)(beside_floor).id == accepted.id
+    assert not planted(faults, replace(accepted, causes=("optimizer",)))(beside_floor).known
+
+
 @pytest.mark.parametrize("second", ["ceil_mode", "Tanh"])
 @pytest.mark.parametrize("beside", [{}, DILATED])
 def test_a_new_fault_is_reported_beside_a_known_one(planted, accepted, second, beside):
