@@ -35,6 +35,12 @@ def _bodies(small: Subject) -> list[Graph]:
     return [body.pruned() for body in (*bodies, *turns_of(small.graph))]
 
 
+def _is_computed_in_the_run(head: Subject) -> bool:
+    """A runtime may refuse a result that is known at load as an output, and yet hand it on rightly."""
+    graph = head.graph
+    return bool(graph and graph.inputs and not any(node.op in ("Shape", "Size") for node in graph.nodes))
+
+
 @dataclass(frozen=True)
 class _Search:
     reruns: Reruns
@@ -67,9 +73,10 @@ class _Search:
         return (each for each in self._that_fail(small, [alone]) if each[1].verdict == self.trial.verdict)
 
     def _wrong_heads(self, small: Subject) -> Iterator[Origin]:
-        """A wrong result upsets whichever op comes next."""
+        """A wrong result upsets whichever op comes next, and so does a node that raises by itself."""
         for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
-            if other := self._failing(head, ["mismatch"]):
+            may_raise = self.trial.verdict == "error" and _is_computed_in_the_run(head)
+            if other := self._failing(head, LESSER if may_raise else ["mismatch"]):
                 yield head, other
 
     def _failing_bodies(self, small: Subject) -> Iterator[Origin]:

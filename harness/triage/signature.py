@@ -22,6 +22,8 @@ ANY = "*"
 STAND_IN = "Abs"
 """Reduction puts it where a fault needs some node, but no particular one."""
 TOP_FRAMES = 3
+TOO_LARGE = "far more than expected"
+"""What a worker says of outputs whose shape is so wrong that it does not send them."""
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
 KINDRED_DTYPES = (
     tuple(each for each in INTEGERS if each != "int32"),
@@ -167,7 +169,9 @@ def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:
 def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
     """A symptom of several words may be any part of the message."""
     is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
-    return is_there and any(fits(f"*{each}*" if " " in each else each, symptom, "") for each in signature.symptoms)
+    shown = [symptom, "shape"] if TOO_LARGE in symptom else [symptom]
+    patterns = [f"*{each}*" if " " in each else each for each in signature.symptoms]
+    return is_there and any(fits(pattern, each, "") for pattern in patterns for each in shown)
 
 
 def is_erratic(signature: Signature) -> bool:

@@ -199,6 +199,24 @@ def test_a_crash_in_a_folded_node_is_that_nodes_crash(examine):
     assert (finding.id, finding.ops) == ("cc972be3", ["OneHot"])
 
 
+def test_an_error_counts_towards_a_first_node_that_raises_alone(examine):
+    subject = model(values(9, 1), ("Div", "c", {}), ("Concat", "c", {"axis": 1}), c=values(2, 1, 1))
+    finding = examine(subject, "graphdef")
+    assert (finding.known, finding.graph_ops) == (True, ["Div"])
+
+
+def test_a_shape_that_cannot_be_an_output_does_not_take_its_readers_error(examine):
+    subject = model(values(3, 1, 1, 2), ("Shape", "", {}), ("Gather", "last", {"axis": -1}), last=[3, 2])
+    assert examine(subject).id == "510eb5cb"
+
+
+def test_an_output_too_large_to_send_is_a_wrong_shape(examine):
+    resize = Node("Resize", ("x", "", "twice"), ("y",), {"mode": "linear"})
+    graph = Graph((Input("x", values(516, 64)),), (Constant("twice", np.float32([2, 2])),), (resize,), ("y",))
+    finding = examine(GraphSubject("model", Model.of(graph), generated=True), "graphdef")
+    assert (finding.id, "far more than expected" in finding.symptom) == ("2fbe15f2", True)
+
+
 @pytest.mark.matrix
 def test_a_cpu_model_is_blamed_though_this_machines_own_cpu_may_be_like_it(examine):
     subject = model(np.full((2, 4), 255, np.uint8), ("MatMulInteger", "w", {}), w=np.full((4, 2), 127, np.int8))
