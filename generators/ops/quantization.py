@@ -119,6 +119,7 @@ def centered(x: Bounded, zero_point: Bounded | None) -> Bounded:
     if zero_point is None:
         return Bounded(x.value.astype(INT32), INT32, x.error)
     value = np.asarray(x.value.astype(INT32) - zero_point.value)
+    require(value.size == x.value.size, "more zero points than slices")
     error = bounds.joint_error(x, zero_point)
     return Bounded(value, INT32, None if error is None else np.broadcast_to(error, value.shape))
 

@@ -177,3 +177,10 @@ def test_an_integer_product_to_float_may_sum_in_floats_but_loses_no_term():
     assert (in_floats[:, -1] != (x.astype(i64) @ weights).astype(f32)).any()
     assert not wrong_elements(expected, in_floats[:, -1]).any()
     assert wrong_elements(expected, in_floats[:, -2]).all()
+
+
+def test_a_zero_point_for_each_column_does_not_widen_a_factor():
+    x, zeros = np.ones((2, 2), np.uint8), np.ones(2, np.uint8)
+    assert result(x, ("MatMulInteger", x, None, zeros, {})).shape == (2, 2)
+    with pytest.raises(InvalidGraph, match="more zero points"):
+        result(x, ("MatMulInteger", x[:, :1], None, zeros, {}))
