@@ -76,7 +76,7 @@ class _Search:
         """A wrong result upsets whichever op comes next, and so does a node that raises by itself."""
         for head in filter(None, (small.cut(range(count), keep_uses=True) for count in range(1, small.size))):
             may_raise = self.trial.verdict == "error" and _is_computed_in_the_run(head)
-            if other := self._failing(head, LESSER if may_raise else ["mismatch"]):
+            if other := self._failing(head, ["mismatch"]) or (self._failing(head, ["error"]) if may_raise else None):
                 yield head, other
 
     def _failing_bodies(self, small: Subject) -> Iterator[Origin]:
