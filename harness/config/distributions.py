@@ -19,12 +19,14 @@ class Distribution:
     """What the adapters import beside it."""
     numpy_2_since: str = "0"
     """Earlier releases were built for numpy 1, and many of them do not declare that."""
+    numpy: str = "numpy"
+    """What the later ones need, where they declare too little."""
 
 
 DISTRIBUTIONS = (
     Distribution("onnxruntime", ("onnxruntime", "onnxruntime-saver"), ("ml_dtypes",), "1.19"),
     Distribution("opencv-python-headless", ("opencv",), (), "4.10.0.84"),
-    Distribution("tensorflow", ("tensorflow", "tflite-converter", "savedmodel-writer"), ("h5py",), "2.18"),
+    Distribution("tensorflow", ("tensorflow", "tflite-converter", "savedmodel-writer"), ("h5py",), "2.18", "numpy<2.6"),
     Distribution("ai-edge-litert", ("tflite",), (), "1.1"),
     Distribution("apache-tvm", ("tvm", "tvm-compiler"), ("onnx",)),
     Distribution("openvino", ("openvino",), (), "2024.4"),
@@ -67,7 +69,7 @@ class Pin:
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        numpy = "numpy<2" if self.version < Version(self.distribution.numpy_2_since) else "numpy"
+        numpy = "numpy<2" if self.version < Version(self.distribution.numpy_2_since) else self.distribution.numpy
         # Keras 2, which reads HDF5 files, left TensorFlow in 2.16 and follows its minor version.
         has_keras_3 = self.distribution.name == "tensorflow" and self.version >= Version("2.16")
         keras = [f"tf_keras<{self.version.major}.{self.version.minor + 1}"] if has_keras_3 else []

@@ -35,7 +35,7 @@ class KerasWriter(Converter):
     def needs(cls, arch: str) -> Needs:
         if arch not in ("x86_64", "aarch64"):
             return Needs(missing=f"Keras needs TensorFlow, which has no build for {arch}; h5py writes keras-h5 there")
-        return Needs(wheels=cls.modules)
+        return Needs(wheels=(*cls.modules, "numpy<2.6"))  # TensorFlow 2.22 cannot be imported with 2.6
 
     def start(self) -> str:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

@@ -44,7 +44,7 @@ class _TensorFlowTool(Tool):
     @classmethod
     def needs(cls, arch: str) -> Needs:
         if arch in ("x86_64", "aarch64"):
-            return Needs(wheels=("tensorflow", "tf_keras", "h5py"))
+            return Needs(wheels=("tensorflow", "tf_keras", "h5py", "numpy<2.6"))  # 2.22 cannot be imported with 2.6
         return Needs(missing=f"neither TensorFlow nor Debian publishes a build for {arch}; tflite runs there")
 
     def start(self) -> str:
