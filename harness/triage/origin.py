@@ -51,6 +51,8 @@ class _Search:
         if isinstance(small, GraphSubject) and small.graph.runs_twice:
             yield from self._earlier_run(small)
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
+        if self.trial.ran_out_of_memory:
+            yield from self._on_the_control(small)
         if self.trial.verdict == "crash":
             yield from self._parts_that_crash(small, has_few_nodes)
         if has_few_nodes and self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:]):
@@ -71,6 +73,12 @@ class _Search:
         """If the first set of inputs fails by itself, the rerun is not to blame."""
         alone = replace(small.graph, inputs=tuple(Input(each.name, each.earlier) for each in small.graph.inputs))
         return (each for each in self._that_fail(small, [alone]) if each[1].verdict == self.trial.verdict)
+
+    def _on_the_control(self, small: Subject) -> Iterator[Origin]:
+        """A size that is garbage on both machines may be refused on one and allocated on the other."""
+        other = self.reruns.attempt(self.trial.route.on_control, small)
+        if other and other.failed and not other.ran_out_of_memory:
+            yield small, other
 
     def _wrong_heads(self, small: Subject) -> Iterator[Origin]:
         """A wrong result upsets whichever op comes next, and so does a node that raises by itself."""

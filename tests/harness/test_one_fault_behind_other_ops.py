@@ -217,6 +217,11 @@ def test_an_output_too_large_to_send_is_a_wrong_shape(examine):
     assert (finding.id, "far more than expected" in finding.symptom) == ("2fbe15f2", True)
 
 
+def test_a_size_that_the_control_refuses_and_the_target_allocates_is_not_the_ports_fault(examine):
+    finding = examine(model(values(1, 1, 2), ("MaxPool", "", {"kernel_shape": (3,), "pads": (0, 1)})), arch="s390x")
+    assert (finding.id, finding.is_ports) == ("b86fe958", False)
+
+
 @pytest.mark.matrix
 def test_a_cpu_model_is_blamed_though_this_machines_own_cpu_may_be_like_it(examine):
     subject = model(np.full((2, 4), 255, np.uint8), ("MatMulInteger", "w", {}), w=np.full((4, 2), 127, np.int8))
