@@ -24,6 +24,8 @@ STAND_IN = "Abs"
 TOP_FRAMES = 3
 TOO_LARGE = "far more than expected"
 """What a worker says of outputs whose shape is so wrong that it does not send them."""
+MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT")
+"""Which of them ends a damaged heap depends on the machine and on chance."""
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
 KINDRED_DTYPES = (
     tuple(each for each in INTEGERS if each != "int32"),
@@ -170,6 +172,8 @@ def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
     """A symptom of several words may be any part of the message."""
     is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
     shown = [symptom, "shape"] if TOO_LARGE in symptom else [symptom]
+    if symptom in MEMORY_SIGNALS and is_erratic(signature):
+        shown = list(MEMORY_SIGNALS)
     patterns = [f"*{each}*" if " " in each else each for each in signature.symptoms]
     return is_there and any(fits(pattern, each, "") for pattern in patterns for each in shown)
 

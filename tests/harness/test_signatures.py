@@ -16,7 +16,7 @@ from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings, accept, read_entries
 from archdiff.harness.triage.pipeline import Triage
-from archdiff.harness.triage.signature import covers
+from archdiff.harness.triage.signature import allows, covers
 from archdiff.reports.results import Finding, Signature
 
 ONNX = FORMATS["onnx"]
@@ -196,6 +196,15 @@ def test_only_a_fault_that_corrupts_memory_may_need_some_further_node(planted, a
     finding = replace(planted("dilations:wrong")(pool(**DILATED)), graph_ops=["MaxPool", "*"])
     assert covers(replace(accepted.signature, causes=causes), finding) == is_covered
     assert not covers(replace(accepted.signature, causes=causes), replace(finding, graph_ops=["MaxPool", "Tanh"]))
+
+
+@pytest.mark.parametrize(
+    ("cause", "symptom", "is_allowed"),
+    [("unknown", "SIGBUS", True), ("unknown", "SIGILL", False), ("runtime", "SIGBUS", False)],
+)
+def test_damaged_memory_may_end_in_any_of_its_signals(cause, symptom, is_allowed):
+    signature = Signature(symptoms=("SIGABRT",), ops=("Resize",), causes=(cause,))
+    assert allows(signature, symptom, "armv7", "onnx") == is_allowed
 
 
 def test_a_signature_that_matches_everything_is_refused():
