@@ -12,6 +12,8 @@ import numpy as np
 
 from archdiff.harness.guest.values import NARROW_PREFIXES, Value, dtype_named, is_narrow, rebuild
 
+TOO_LARGE = "far more than expected"
+"""What a worker says of outputs whose shape is so wrong that it does not send them."""
 PROTOCOL = 1
 MAGIC = b"ADF1"
 PREFIX = struct.Struct("<4sIQ")

@@ -146,7 +146,7 @@ class Worker:
                 reply["runs"] = [[index, layouts, len(arrays)] for index, layouts, arrays in done]
             size = sum(array.nbytes for _, array in outputs) + sum(map(len, (files or {}).values()))
             if size > request["max_reply"]:
-                raise OverflowError(f"the outputs hold {size} bytes, far more than expected")
+                raise OverflowError(f"the outputs hold {size} bytes, {wire.TOO_LARGE}")
             reply["seconds"] = time.monotonic() - started
             return wire.encode(reply, outputs, files)
         except (Unsupported, wire.WireError) as error:

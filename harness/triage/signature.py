@@ -13,6 +13,7 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import failed_check
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.wire import TOO_LARGE
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.reruns import Reruns
@@ -22,8 +23,6 @@ ANY = "*"
 STAND_IN = "Abs"
 """Reduction puts it where a fault needs some node, but no particular one."""
 TOP_FRAMES = 3
-TOO_LARGE = "far more than expected"
-"""What a worker says of outputs whose shape is so wrong that it does not send them."""
 MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT")
 """Which of them ends a damaged heap depends on the machine and on chance."""
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
@@ -171,11 +170,14 @@ def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:
 def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
     """A symptom of several words may be any part of the message."""
     is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
-    shown = [symptom, "shape"] if TOO_LARGE in symptom else [symptom]
-    if symptom in MEMORY_SIGNALS and is_erratic(signature):
-        shown = list(MEMORY_SIGNALS)
     patterns = [f"*{each}*" if " " in each else each for each in signature.symptoms]
-    return is_there and any(fits(pattern, each, "") for pattern in patterns for each in shown)
+    return is_there and any(fits(pattern, each, "") for pattern in patterns for each in _stands_for(symptom, signature))
+
+
+def _stands_for(symptom: str, signature: Signature) -> Sequence[str]:
+    if symptom in MEMORY_SIGNALS and is_erratic(signature):
+        return MEMORY_SIGNALS
+    return (symptom, "shape") if TOO_LARGE in symptom else (symptom,)
 
 
 def is_erratic(signature: Signature) -> bool:
