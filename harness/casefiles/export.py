@@ -18,10 +18,11 @@ def case_name(finding: Finding) -> str:
 
 
 def pick(findings: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
-    by_id = {finding.id: finding for finding in findings}
+    own = {finding.id: finding for finding in findings}
+    by_id = {alias: finding for finding in findings for alias in finding.aliases} | own
     for wanted in ids:
         if wanted.lower() not in by_id:
-            raise UsageError(f"The report has no finding {wanted}. It has: {', '.join(by_id) or 'none'}.")
+            raise UsageError(f"The report has no finding {wanted}. It has: {', '.join(own) or 'none'}.")
     return [by_id[wanted.lower()] for wanted in ids] or list(findings)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.repeats import without_repeats
 from archdiff.reports.combine import joined, joined_cells, merge, preference
 from archdiff.reports.folder import write_case
 from archdiff.reports.journal import Journal
@@ -114,7 +115,9 @@ class FolderRecorder(Recorder):
             self._journal.checkpoint(self.report)
 
     def finish(self, known: KnownFindings) -> Report:
-        report = self.report
+        report = self._report = without_repeats(self.report)
+        self.findings = {finding.id: finding for finding in report.findings}
+        self._cells = {cell.key: cell for cell in report.cells}
         seen = {id for finding in report.findings for id in (finding.id, *finding.aliases)}
         if self.summary.complete:
             report.no_longer_seen = known.unseen(report.cells, seen, self.replayed)
