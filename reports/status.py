@@ -44,8 +44,8 @@ def _judge(report: Report) -> tuple[int, str]:
         return 3 if any(answer.answer == "undecided" for answer in report.answers) else 0, _tally(report)
     if not any(map(compared, cells_of(report))):
         return 3, "Nothing was compared: no model passed or failed."
-    if shared := sum(not finding.known for finding in report.findings):
-        return 0, f"The port broke nothing new. The control shares {counted(shared, 'new finding')}."
+    if not all(finding.known for finding in report.findings):
+        return 0, "The port broke nothing new. Run without --fail-on port to examine what the control fails too."
     known = f" ({len(report.findings)} known)" if report.findings else ""
     return 0, f"No new findings{known}."
 

@@ -22,7 +22,7 @@ def summary_text(report: Report) -> str:
     sections: dict[str, Iterable[str]] = {
         "Answers": map(_answer, wording.answers_in_order(report)),
         "Matrix": _matrix(report),
-        **{heading: map(_item, findings) for heading, findings in wording.by_owner(new).items()},
+        **{heading: map(_item, findings) for heading, findings in wording.by_owner(report).items()},
         "Gaps": (
             f"- {'**Missing:** ' * gap.required}{code(wording.gap_place(gap))}: {code(gap.reason, 600)}" for gap in gaps
         ),

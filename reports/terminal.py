@@ -88,7 +88,7 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
     section("Known findings", "bold yellow", listed)
     unseen = [one_line(f"[{entry.id}] {entry.runtime}: {entry.reason}") for entry in report.no_longer_seen]
     section("Known, but no longer seen", "bold", unseen)
-    for heading, findings in wording.by_owner(new).items():
+    for heading, findings in wording.by_owner(report).items():
         section(heading, "bold red", [_line(finding) for finding in findings])
     say(f"{wording.totals(report)}. {exit_reason(report)}", "bold red" if exit_status(report) else "bold green")
 

@@ -148,8 +148,14 @@ def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
     return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]
 
 
-def by_owner(new: list[Finding]) -> dict[str, list[Finding]]:
-    return {f"New findings: {words}": [f for f in new if f.is_ports == is_ports] for is_ports, words in OWNERS.items()}
+def by_owner(report: Report) -> dict[str, list[Finding]]:
+    """The findings that are not known. Those that --fail-on port leaves unreduced cannot be called new."""
+    new, _ = new_and_known(report)
+    shared = "Not examined" if report.summary.fail_on == "port" else "New findings"
+    return {
+        f"New findings: {OWNERS[True]}": [finding for finding in new if finding.is_ports],
+        f"{shared}: {OWNERS[False]}": [finding for finding in new if not finding.is_ports],
+    }
 
 
 def signature_text(signature: Signature) -> str:

@@ -250,7 +250,8 @@ def test_fail_on_port_passes_what_the_control_shares(tmp_path):
     ran = archdiff(tmp_path, *RUN, "--fail-on", "port", env={"FAULTS": "BatchNormalization:wrong"})
     (finding,) = ran.findings
     assert (ran.status, finding["shared"], finding["known"]) == (0, True, False), ran.output
-    assert "does not reduce" in finding["traits"][0] and "gets wrong everywhere" in ran.output
+    assert "does not reduce" in finding["traits"][0] and "Not examined: what the runtime gets" in ran.output
+    assert "new finding" not in ran.output.lower()
     assert archdiff(tmp_path, "merge", "archdiff-report", "--report-dir", "merged").status == 0
 
 
