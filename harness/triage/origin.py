@@ -28,6 +28,21 @@ def origin_of(reruns: Reruns, small: Subject, trial: Trial, bench: Route) -> Ori
     return next(_Search(reruns, trial, bench).origins(small), None)
 
 
+def on_the_control(reruns: Reruns, small: Subject, trial: Trial) -> Origin | None:
+    """What is garbage on both machines ends in its own way on each: a size may be refused, or be allocated."""
+    route, version = trial.route, reruns.executor.version
+    other = reruns.attempt(route.on_control, small) if route.on_control != route else None
+    if not (other and other.failed) or other.ran_out_of_memory or version(route) != version(other.route):
+        return None
+    return (small, other) if trial.ran_out_of_memory or gives_way(trial, other) else None
+
+
+def gives_way(trial: Trial, failure: Trial) -> bool:
+    """No lesser failure may stand for a crash, but for a wrong shape: reading by wrong sizes ends in one."""
+    has_wrong_sizes = trial.verdict == "crash" and failure.symptom == "shape" and not trial.broke_heap
+    return trial.verdict in LESSER or has_wrong_sizes
+
+
 def _bodies(small: Subject) -> list[Graph]:
     """A fault that depends on the values may show in only one turn."""
     if not small.graph or not (bodies := list(small.graph.graphs())[1:]):
@@ -51,16 +66,14 @@ class _Search:
         if isinstance(small, GraphSubject) and small.graph.runs_twice:
             yield from self._earlier_run(small)
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
-        if self.trial.ran_out_of_memory:
-            yield from self._on_the_control(small)
         if self.trial.verdict == "crash":
             yield from self._parts_that_crash(small, has_few_nodes)
-        if has_few_nodes and self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:]):
-            yield from self._wrong_heads(small)  # a wrong divisor may be zero
-        if self.trial.verdict not in LESSER:  # no other lesser failure may hide a crash
-            return
         if has_few_nodes:
-            yield from self._wrong_heads(small)
+            # A wrong divisor may be zero.
+            divides = self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:])
+            yield from (each for each in self._wrong_heads(small) if divides or gives_way(self.trial, each[1]))
+        if self.trial.verdict not in LESSER:
+            return
         yield from self._failing_bodies(small)
         if has_few_nodes and isinstance(small, GraphSubject):
             yield from self._nodes_among_stand_ins(small)
@@ -73,12 +86,6 @@ class _Search:
         """If the first set of inputs fails by itself, the rerun is not to blame."""
         alone = replace(small.graph, inputs=tuple(Input(each.name, each.earlier) for each in small.graph.inputs))
         return (each for each in self._that_fail(small, [alone]) if each[1].verdict == self.trial.verdict)
-
-    def _on_the_control(self, small: Subject) -> Iterator[Origin]:
-        """A size that is garbage on both machines may be refused on one and allocated on the other."""
-        other = self.reruns.attempt(self.trial.route.on_control, small)
-        if other and other.failed and not other.ran_out_of_memory:
-            yield small, other
 
     def _wrong_heads(self, small: Subject) -> Iterator[Origin]:
         """A wrong result upsets whichever op comes next, and so does a node that raises by itself."""

@@ -15,7 +15,7 @@ from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.complete import with_signature
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings
-from archdiff.harness.triage.origin import origin_of
+from archdiff.harness.triage.origin import Origin, gives_way, on_the_control, origin_of
 from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce, shrink_with_hypothesis
@@ -134,10 +134,23 @@ class Triage:
         return with_signature(self.reruns, self.known, finding, lead.small, lead.trial, lead.diagnosis)
 
     def _traced(self, lead: _Lead) -> _Lead:
+        origin = None if lead.diagnosis.mechanism else self._origin(lead)
+        if origin is None:
+            return lead
+        # The same model on the control may have an origin of its own.
+        traced = self._identify(*origin)
+        return self._traced(traced) if origin[0] is lead.small.subject else traced
+
+    def _origin(self, lead: _Lead) -> Origin | None:
         """The part of the small model in which the failure starts. An id that a user has accepted must stay."""
-        bench = lead.diagnosis.bench or lead.trial.route
-        origin = None if lead.diagnosis.mechanism else origin_of(self.reruns, lead.small.subject, lead.trial, bench)
-        return self._identify(*origin) if origin and not self.known.accepts(self._signed(lead)) else lead
+        small, trial, diagnosis = lead.small.subject, lead.trial, lead.diagnosis
+        has_no_cause = (
+            diagnosis.cause == "unknown" and not diagnosis.both_break_heap and isinstance(small, GraphSubject)
+        )
+        may_be_garbage = trial.ran_out_of_memory or (has_no_cause and not self.known.entry_for(self._signed(lead)))
+        origin = on_the_control(self.reruns, small, trial) if may_be_garbage else None
+        origin = origin or origin_of(self.reruns, small, trial, diagnosis.bench or trial.route)
+        return origin if origin and not self.known.accepts(self._signed(lead)) else None
 
     def _identify(self, subject: Subject, trial: Trial) -> _Lead:
         first = self._placer.diagnose(subject, trial, thorough=False)
@@ -242,13 +255,16 @@ class Triage:
         if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
             return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
-        # A broken model can end in several ways, and the steady one replays. But a lesser failure never hides a crash.
+        # A broken model can end in several ways, and the steady one replays.
         other = found.otherwise
-        if other and trial.verdict in ("error", "mismatch", other.verdict) and (steady := self._steady(subject, other)):
+        stands_for_it = other and (other.verdict == trial.verdict or gives_way(trial, other))
+        if other and stands_for_it and (steady := self._steady(subject, other)):
             return steady
         if spoiler := self._faults.spoiler_in(found.earlier):
             return spoiler
         lead = self._unsteady_lead(subject, trial, found)
+        if found.repeats and (steady := self._steady_origin(lead)):
+            return steady
         if found.earlier:
             lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)
         elif trial.route.device != CPU:
@@ -263,6 +279,13 @@ class Triage:
         return self._filed_as_it_is(
             lead, "depends-on-earlier-models" if found.earlier else "intermittent", found.earlier
         )
+
+    def _steady_origin(self, lead: _Lead) -> Sighting | None:
+        """A fault that always shows can leave garbage, with which the next node fails only now and then."""
+        route = lead.trial.route
+        may_have_other_cause = route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed(lead))
+        origin = None if may_have_other_cause else self._origin(lead)
+        return self._steady(*origin) if origin and confirm.always_fails(self.reruns, origin[1]) else None
 
     def _filed_as_it_is(self, lead: _Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:
         def study(signed: Finding) -> Sighting:

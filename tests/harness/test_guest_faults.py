@@ -151,3 +151,15 @@ def test_a_damaged_heap_is_one_failure_at_any_stage(faulty, open_run, fault, cau
     subject = GraphSubject(fault, Model.of(graph))
     finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
     assert (finding.signal, finding.stage, finding.cause, finding.is_ports) == ("SIGABRT", "run", cause, False)
+
+
+@pytest.mark.parametrize(("on_control", "verdict", "is_ports"), [("wrong", "mismatch", False), ("", "error", True)])
+def test_an_error_is_the_ports_only_if_the_control_is_right(faulty, open_run, on_control, verdict, is_ports):
+    run = open_run(engine="qemu", shrink_seconds=0)
+    route = Route(faulty, parse_target("s390x", run.settings), FORMATS["onnx"])
+    run.start(route, "onnx", required=True)
+    names = ("raise_on_s390x", on_control or "healthy")
+    inputs = tuple(Input(name, np.array([1.5, 2], np.float32)) for name in names)
+    subject = GraphSubject("sum", Model.of(Graph(inputs, (), (Node("Add", names, ("y",)),), ("y",))))
+    finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
+    assert (finding.verdict, finding.is_ports) == (verdict, is_ports) and finding.cause != "unknown"

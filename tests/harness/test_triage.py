@@ -106,6 +106,24 @@ def test_an_error_that_follows_from_wrong_values_belongs_to_that_finding(planted
     assert (finding.ops, finding.symptom, finding.id) == (["Tanh"], "values", examine(chain("Tanh")).finding.id)
 
 
+@pytest.mark.parametrize(("fault", "symptom"), [("misshapen", "shape"), ("wrong", "SIGSEGV")])
+def test_a_crash_counts_towards_a_wrong_shape_before_it_but_not_towards_wrong_values(planted, fault, symptom):
+    assert planted(f"Tanh:{fault},Neg:stumble")(chain("Tanh", "Neg")).finding.symptom == symptom
+
+
+def test_an_error_that_comes_and_goes_after_a_wrong_result_belongs_to_that_finding(planted, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "turn"))
+    finding = planted("Tanh:wrong,Neg:choke_by_turns")(chain("Tanh", "Neg")).finding
+    assert (finding.ops, finding.symptom, finding.stability) == (["Tanh"], "values", "stable")
+
+
+def test_a_stray_crash_gives_way_to_the_models_wrong_shape(planted, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONCE_MARK", str(tmp_path / "once"))
+    (tmp_path / "once").touch()
+    finding = planted("Tanh:abort_once,Tanh:misshapen")(chain("Tanh")).finding
+    assert (finding.symptom, finding.stability) == ("shape", "stable")
+
+
 def test_a_failure_that_needs_an_earlier_model_says_so_and_replays(planted, faulty, tmp_path):
     examine = planted("Abs:poison,Tanh:victim")
     for op in ("Neg", "Abs", "Floor"):

@@ -49,6 +49,11 @@ def take_mark():
     return mark.exists() and not mark.unlink()
 
 
+def take_turn():
+    """True every other time, in whichever worker."""
+    return not take_mark() and not Path(os.environ["ONCE_MARK"]).touch()
+
+
 def full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -123,8 +128,13 @@ class Faulty(OnnxRuntime):
             self.threaded_runs += 1
             wrong |= self.threaded_runs % 70 == 0
         self.poisoned |= "poison" in faults or ("poison_device" in faults and "device" in job.options)
-        if "choke" in faults and (wrong or "misshapen" in faults):
+        is_upset = wrong or "misshapen" in faults
+        if is_upset and "stumble" in faults:
+            ACTS["segfault"]()
+        if is_upset and ("choke" in faults or ("choke_by_turns" in faults and take_turn())):
             raise ValueError("the shapes do not match")
+        if "raise_on_s390x" in faults and os.uname().machine == "s390x":
+            raise ValueError("the size is garbage")
         if "misshapen" in faults:
             return [output.T for output in outputs]
         if "huge" in faults:
