@@ -9,11 +9,12 @@ import numpy as np
 from archdiff.generators.artifact import Bounded
 from archdiff.generators.bounds import exact, moved, require
 from archdiff.generators.builder import Builder, Tensor
+from archdiff.generators.focus import NEWEST_OPSET
 from archdiff.generators.ops.creation import draw_range
 from archdiff.generators.ops.indexing import draw_trilu
 from archdiff.generators.ops.quantization import draw_scale, draw_zero_point
 from archdiff.generators.registry import Call, op
-from archdiff.generators.schemas import CONTRIB
+from archdiff.generators.schemas import CONTRIB, misuse, type_of
 
 variant = partial(op, empty=False, group="rare")
 _STEPS = ("uint16", "int16", "uint8", "int8")
@@ -44,7 +45,10 @@ def draw_sample(b: Builder, op: str, x: Tensor) -> Tensor:
 @variant(f"{CONTRIB}QuantizeLinear", draw=draw_grid, ranks=(1, 4), edges=("ties",), group="quantized")
 @variant(f"{CONTRIB}DequantizeLinear", draw=draw_grid, dtypes=_STEPS, ranks=(1, 4), group="quantized")
 def as_in_onnx(call: Call) -> Bounded:
-    return call.using(call.op.removeprefix(CONTRIB), *call.inputs, **call.attrs)
+    name, types = call.op.removeprefix(CONTRIB), tuple(x and type_of(x) for x in call.inputs)
+    if name in ("Range", "Trilu"):  # the others take types that ONNX's do not, or the other way round
+        require(not misuse(name, NEWEST_OPSET, types, tuple(call.attrs), 1), "the types are not those of the schema")
+    return call.using(name, *call.inputs, **call.attrs)
 
 
 def draw_new_axis(b: Builder, op: str, x: Tensor) -> Tensor:
@@ -95,6 +99,7 @@ def draw_boxes(b: Builder, op: str, x: Tensor) -> Tensor:
 
 @variant(f"{CONTRIB}CropAndResize", draw=draw_boxes, ranks=(4, 4))
 def crop_and_resize(call: Call) -> Bounded:
+    require(call[2].dtype == call[3].dtype == np.int32, "the images' numbers and the size are int32")
     corners, images = call.known(1), call.ints(2)
     inside = corners.min() > 0 and corners.max() < 1 and 0 <= min(images) <= max(images) < call[0].shape[0]
     require(inside and call.attrs["mode"] == "bilinear", "only linear crops inside an image are modelled")

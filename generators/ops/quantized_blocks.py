@@ -58,6 +58,7 @@ def draw_embedding(b: Builder, op: str, x: Tensor) -> Tensor:
 @layer(f"{CONTRIB}QEmbedLayerNormalization", draw=draw_embedding, ranks=(2, 2), main=2)
 def embedding(call: Call) -> list[Bounded]:
     require(len({call[2 + i].dtype for i in range(5)}) == 1, "all tables have one type")
+    require(call.outputs == 2, "both outputs are required")
     real = (call.using("DequantizeLinear", call[2 + i], call[8 + i], call[13 + i]) for i in range(5))
     y = call.using(f"{CONTRIB}EmbedLayerNormalization", call[0], call[1], *real, call[7], **call.attrs)
     return [y, exact(call.known(7).sum(1, np.int32))]

@@ -105,6 +105,7 @@ def draw_where(b: Builder, op: str, x: Tensor) -> Tensor:
 
 @layer(f"{QLINEAR}Where", draw=draw_where, main=1)
 def where(call: Call) -> Bounded:
+    require(call[0].dtype == bool, "the condition is boolean")
     return _on_grid(call, call.using("Where", call[0], _real(call, 1), _real(call, 4)), 7, call[1])
 
 

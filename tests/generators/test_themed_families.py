@@ -1,6 +1,7 @@
 """The families that keep to a theme: their models are valid, storable, and right on onnxruntime."""
 
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -20,12 +21,13 @@ from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.growth import drawable_ops, grouped_ops
 from archdiff.generators.model import Model
 from archdiff.generators.probes import single_op_model
+from archdiff.generators.schemas import CONTRIB
 from archdiff.generators.steering import Steering
 from archdiff.generators.variation import vary
 from archdiff.harness.compare import compare
 from archdiff.harness.guest.adapter import Job, Unsupported
 from archdiff.harness.guest.runs import runs
-from archdiff.harness.models.subject import checked
+from archdiff.harness.models.subject import GraphSubject, checked
 from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
 
 THEMES = [family for family in OPEN_FAMILIES if family not in ("random", "fusion")]
@@ -77,6 +79,30 @@ def test_onnxruntime_is_within_the_bounds_and_a_small_change_is_not(family, tmp_
         changed = [x * x.dtype.type(1.05) if x.dtype.kind == "f" else x if x.dtype == object else ~x for x in outputs]
         noticed += compare(model.readings, changed).verdict == "mismatch"
     assert noticed >= 0.7 * len(models(family))
+
+
+@pytest.mark.parametrize("family", ["rare", "quantized", "transformer"])
+def test_reduction_keeps_to_the_schemas_of_onnxruntimes_own_ops(family, tmp_path):
+    """ONNX's checker does not know them, so their references must."""
+    nodes = {
+        (node.op, *(model.values[name].dtype for name in node.inputs if name)): (model, index)
+        for model in models(family, count=400)
+        for index, node in enumerate(model.graph.nodes)
+        if node.op.startswith(CONTRIB)
+    }
+    subjects = filter(None, (GraphSubject("m", model).cut([index]) for model, index in nodes.values()))
+    edited = [plainer.model for subject in subjects for plainer, _ in subject.edits()]
+    assert edited and not [each for each in map(schema_objection, edited) if each]
+
+
+def schema_objection(model):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    try:
+        # Its inference crashes on ExpandDims with a raw axis.
+        onnxruntime.InferenceSession(write(model, "onnx-typed").main_file)
+    except Exception as error:
+        return str(error) if re.search("INVALID_GRAPH|Type Error", str(error)) else ""
+    return ""
 
 
 def test_only_a_graph_that_needs_it_is_stored_as_version_2():
