@@ -103,21 +103,20 @@ class Triage:
         lead = self._traced(self._identify(subject, self._placer.most_direct(subject, trial)))
         finding = self._signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
-            if self._may_need_a_past(lead, finding) and not self.reruns.in_fresh_worker(lead.trial).fails_like(
-                lead.trial
-            ):
-                return None
             finding = self._with_signature(lead, finding)
             if subject.generated and (entry := self._explaining(lead, finding)):
                 finding = replace(finding, aliases=[entry.id])
+            if self._needs_a_past(lead, finding):
+                return None
             sighting = self._faults.file(finding, lambda signed: self._study(subject, lead, signed))
         is_own = sighting.subject.name == subject.name or lead.small.unfinished
         return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
 
-    def _may_need_a_past(self, lead: _Lead, finding: Finding) -> bool:
+    def _needs_a_past(self, lead: _Lead, finding: Finding) -> bool:
         """A fresh worker must translate all code anew, so it is spared where the failure is explained already."""
         shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
-        return not (shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding))
+        is_explained = shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding)
+        return not (is_explained or self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial))
 
     def _explaining(self, lead: _Lead, finding: Finding) -> Entry | None:
         """What would be recognized once the run has met a known fault is no news before that either."""
@@ -263,7 +262,8 @@ class Triage:
         if spoiler := self._faults.spoiler_in(found.earlier):
             return spoiler
         lead = self._unsteady_lead(subject, trial, found)
-        if found.repeats and (steady := self._steady_origin(lead)):
+        was_never_right = again.failed and found.repeats == confirm.RETRIES
+        if found.repeats and (steady := self._steady_origin(lead, was_never_right)):
             return steady
         if found.earlier:
             lead.diagnosis.shared = confirm.control_fails_after(self.reruns, subject, trial, found.earlier)
@@ -280,11 +280,13 @@ class Triage:
             lead, "depends-on-earlier-models" if found.earlier else "intermittent", found.earlier
         )
 
-    def _steady_origin(self, lead: _Lead) -> Sighting | None:
+    def _steady_origin(self, lead: _Lead, was_never_right: bool) -> Sighting | None:
         """A fault that always shows can leave garbage, with which the next node fails only now and then."""
         route = lead.trial.route
-        may_have_other_cause = route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed(lead))
-        origin = None if may_have_other_cause else self._origin(lead)
+        if route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed(lead)):
+            return None
+        # A model that fails alike in every fresh worker may have ended otherwise only in a used one.
+        origin = self._origin(lead) or ((lead.small.subject, lead.trial) if was_never_right else None)
         return self._steady(*origin) if origin and confirm.always_fails(self.reruns, origin[1]) else None
 
     def _filed_as_it_is(self, lead: _Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:

@@ -25,6 +25,8 @@ STAND_IN = "Abs"
 TOP_FRAMES = 3
 MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT")
 """Which of them ends a damaged heap depends on the machine and on chance."""
+IMPOSSIBLE_SIZES = (f"*{TOO_LARGE}*", "*net_impl.cpp*must be greater than*", "*matrix.cpp*failed) s >= N*")
+"""How a wrong shape ends when no output can have it. The last two are OpenCV's words for a size below one."""
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
 KINDRED_DTYPES = (
     tuple(each for each in INTEGERS if each != "int32"),
@@ -177,7 +179,7 @@ def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
 def _stands_for(symptom: str, signature: Signature) -> Sequence[str]:
     if symptom in MEMORY_SIGNALS and is_erratic(signature):
         return MEMORY_SIGNALS
-    return (symptom, "shape") if TOO_LARGE in symptom else (symptom,)
+    return (symptom, "shape") if any(fits(each, symptom, "") for each in IMPOSSIBLE_SIZES) else (symptom,)
 
 
 def is_erratic(signature: Signature) -> bool:

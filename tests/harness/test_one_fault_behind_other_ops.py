@@ -227,3 +227,18 @@ def test_a_cpu_model_is_blamed_though_this_machines_own_cpu_may_be_like_it(exami
     subject = model(np.full((2, 4), 255, np.uint8), ("MatMulInteger", "w", {}), w=np.full((4, 2), 127, np.int8))
     finding = examine(subject, arch="x86_64:Haswell", name="onnxruntime")
     assert (finding.id, finding.cause) == ("9de9f368", "cpu-model")
+
+
+def test_a_negative_size_is_a_wrong_shape(examine):
+    conv = ("Conv", "w", {"kernel_shape": (5, 5), "auto_pad": "SAME_UPPER"})
+    subject = model(values(1, 1, 2, 2), ("Pad", "pads", {}), conv, pads=[0] * 8, w=values(3, 1, 5, 5))
+    finding = examine(subject, "graphdef")
+    assert (finding.id, "s >= N" in finding.symptom) == ("c4b56448", True)
+
+
+def test_a_crash_that_ends_otherwise_in_a_fresh_worker_is_told_by_what_it_needs(examine):
+    nodes = (Node("Gather", ("c", "indices"), ("t",), {"axis": 3}), Node("Add", ("x", "t"), ("y",)))
+    constants = (Constant("c", values(1, 3, 3, 9)), Constant("indices", np.array([8, 2, -2])))
+    graph = Graph((Input("x", values(1, 3, 3, 3)),), constants, nodes, ("y",))
+    finding = examine(GraphSubject("model", Model.of(graph), generated=True))
+    assert finding == "pass" or finding.known  # what lies past the constant decides whether it fails
