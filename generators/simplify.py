@@ -43,7 +43,14 @@ class Edit:
 
 
 def real_value(model: Model, name: str) -> np.ndarray:
-    return model.values[name].rounded()
+    return _without_subnormals(model.values[name].rounded())
+
+
+def _without_subnormals(data: np.ndarray) -> np.ndarray:
+    """An input counts as exact, but a runtime may flush these to zero."""
+    if data.dtype not in (np.float32, np.float64):
+        return data
+    return np.where(np.abs(data) < np.finfo(data.dtype).smallest_normal, np.copysign(0, data), data)
 
 
 def _fed(model: Model, name: str, tensor: str) -> Input:
@@ -51,7 +58,7 @@ def _fed(model: Model, name: str, tensor: str) -> Input:
     data = real_value(model, tensor)
     if not model.graph.runs_twice:
         return Input(name, data)
-    before = model.earlier_values[tensor].rounded()
+    before = _without_subnormals(model.earlier_values[tensor].rounded())
     axes = tuple(axis for axis in range(data.ndim) if data.shape[axis] != before.shape[axis])
     return Input(name, data, False, axes, before)
 
