@@ -29,7 +29,7 @@ def with_signature(
         ops = needed_ops(reruns, small, trial, finding.traits)
         finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
         if bench and not reduced.unfinished and trial.verdict != "timeout":
-            finding = replace(finding, further_traits=further_traits(reruns, small, bench, finding.traits))
+            finding = replace(finding, further_traits=further_traits(reruns, small, bench, trial, finding.traits))
     finding = replace(finding, further_traits=[*finding.further_traits, *diagnosis.further_traits])
     if finding.cause == "unknown" and diagnosis.both_break_heap and not diagnosis.mechanism:
         diagnosis.evidence.append("It damages the heap on this machine's own CPU. When glibc notices that can vary.")

@@ -120,17 +120,19 @@ def needed_storage(reruns: Reruns, small: Subject, bench: Route, trial: Trial) -
     return [trait for trait, other in others if other and not other.fails_like(trial)]
 
 
-def further_traits(reruns: Reruns, small: Subject, bench: Route, needed: Collection[str]) -> list[str]:
+def further_traits(reruns: Reruns, small: Subject, bench: Route, trial: Trial, needed: Collection[str]) -> list[str]:
     """Reduction takes away every trait that it can, so those that are left could not be tried.
 
-    The traits of workarounds count only if the model is right without them.
+    The traits of workarounds count only if the model is right without them. One that failed to load need only give
+    a result, which a second fault may spoil.
     """
+    cures = ("pass", "mismatch") if trial.outcome.stage == "load" else ("pass",)
     if not isinstance(small, GraphSubject):
         return []
     traits = {edit.trait for edit in simplify.edits(small.model)}
     for trait, rewritten in (workarounds.WORKAROUNDS | {"computed integers": workarounds.tails_in_float32}).items():
         subjects = filter(None, (checked(small.name, graph) for graph in rewritten(small.model)))
-        if any((other := reruns.attempt(bench, subject)) and other.passed for subject in subjects):
+        if any((other := reruns.attempt(bench, subject)) and other.verdict in cures for subject in subjects):
             traits.add(trait)
     return sorted(traits - {"", *needed})
 

@@ -242,3 +242,14 @@ def test_a_crash_that_ends_otherwise_in_a_fresh_worker_is_told_by_what_it_needs(
     graph = Graph((Input("x", values(1, 3, 3, 3)),), constants, nodes, ("y",))
     finding = examine(GraphSubject("model", Model.of(graph), generated=True))
     assert finding == "pass" or finding.known  # what lies past the constant decides whether it fails
+
+
+def test_a_constant_that_does_not_load_is_told_though_an_input_meets_a_second_fault(examine):
+    graph = Graph((), (Constant("c", values(1, 2, 2, 2)),), (Node("Squeeze", ("c",), ("y",)),), ("y",))
+    assert examine(GraphSubject("model", Model.of(graph), generated=True)).id == "01d34903"
+
+
+def test_a_cut_feeds_no_number_that_a_runtime_may_flush(examine):
+    x = np.float32([-90, -91, -92, -1]).repeat(4).reshape(1, 1, 4, 4)
+    subject = model(x, ("Exp", "", {}), ("MaxPool", "", {"kernel_shape": (2, 2)}))
+    assert examine(subject.cut([1])) == "pass"
