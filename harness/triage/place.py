@@ -58,8 +58,13 @@ class Placer:
         route = trial.route
         if not (route.format.plain and route.writing(trial.artifact.format)):
             return trial
-        plain = self._reruns.attempt(replace(route, format=route.format.plain, producer=None), subject)
-        return plain.judged_like(trial) if plain and plain.judged_like(trial).verdict == trial.verdict else trial
+        direct = replace(route, format=route.format.plain, producer=None)
+        if (plain := self._reruns.attempt(direct, subject)) and plain.judged_like(trial).verdict == trial.verdict:
+            return plain.judged_like(trial)
+        # A runtime that misreads a model on the producer also saves it as it has read it.
+        saver = None if route.format.is_direct else route.producer
+        there = saver and self._reruns.attempt(replace(direct, target=saver), subject)
+        return there if there and there.fails_like(trial) else trial
 
     def fails_on_cpu(self, subject: Subject, trial: Trial, tries: int) -> Trial | None:
         """For an unsteady failure on a device, a run without the device that fails alike."""

@@ -34,3 +34,14 @@ def test_the_writer_is_blamed_and_the_entry_covers_no_reader(executor, tmp_path,
     assert known.entry_for(finding).id == "9fb403ae"
     finding.further_traits.remove("a big-endian writer")
     assert known.entry_for(finding) is None
+
+
+def test_a_saver_that_misreads_the_model_has_the_readers_fault(executor, tmp_path):
+    s390x, data = parse_target("s390x", executor.settings), np.float32([1.5, -2])
+    nodes = (Node("Neg", ("c",), ("t",)), Node("Add", ("x", "t"), ("y",)))
+    graph = Graph((Input("x", data * 3),), (Constant("c", data, "sparse"),), nodes, ("y",))
+    subject = GraphSubject("model", Model.of(graph), generated=True)
+    route = Route(runtime("onnxruntime"), s390x.control, FORMATS["onnx-optimized"], s390x)
+    trial = executor.run(route, subject.artifact(route.format))
+    finding = Triage(executor, KnownFindings.load(tmp_path / "none")).examine(subject, trial)[1].finding
+    assert (finding.id, finding.arch, finding.format) == ("e82d22a8", "s390x", "onnx")
