@@ -38,7 +38,7 @@ def on_the_control(reruns: Reruns, small: Subject, trial: Trial) -> Origin | Non
 
 
 def gives_way(trial: Trial, failure: Trial) -> bool:
-    """No lesser failure may stand for a crash, but for a wrong shape: reading by wrong sizes ends in one."""
+    """Only a wrong shape may stand for a crash, since reading by wrong sizes ends in one."""
     has_wrong_sizes = trial.verdict == "crash" and failure.symptom == "shape" and not trial.broke_heap
     return trial.verdict in LESSER or has_wrong_sizes
 

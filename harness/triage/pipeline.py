@@ -283,20 +283,23 @@ class Triage:
     def _steady_origin(self, lead: _Lead, was_never_right: bool) -> Sighting | None:
         """A fault that always shows can leave garbage, with which the next node fails only now and then."""
         route = lead.trial.route
-        if route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed(lead)):
+        if route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed_as_it_is(lead)):
             return None
         # A model that fails alike in every fresh worker may have ended otherwise only in a used one.
         origin = self._origin(lead) or ((lead.small.subject, lead.trial) if was_never_right else None)
         return self._steady(*origin) if origin and confirm.always_fails(self.reruns, origin[1]) else None
+
+    def _signed_as_it_is(self, lead: _Lead) -> Finding:
+        """What an unsteady failure needs goes into its signature, but never into its id."""
+        signed = self._signed(replace(lead, small=replace(lead.small, traits=())))
+        return replace(signed, traits=signed.traits or list(lead.small.traits))
 
     def _filed_as_it_is(self, lead: _Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:
         def study(signed: Finding) -> Sighting:
             finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)
             return Sighting(replace(finding, stability=stability), lead.small.subject, lead.trial, earlier)
 
-        # What an unsteady failure needs goes into its signature, but never into its id.
-        signed = self._signed(replace(lead, small=replace(lead.small, traits=())))
-        signed = replace(signed, traits=signed.traits or list(lead.small.traits))
+        signed = self._signed_as_it_is(lead)
         same = self._faults.with_id_of(signed)
         # The id holds no needs, so it cannot show that a signature which took one such failure covers this one.
         is_settled = same and (lead.diagnosis.mechanism or same.finding.id == signed.id)
