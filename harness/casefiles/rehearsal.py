@@ -63,7 +63,8 @@ class Rehearsal:
 
     @property
     def _control_should_pass(self) -> bool:
-        return not self._finding.shared and self._finding.cause != "unknown"
+        """A device's fault is told from the CPU, but the script names the device on the control too."""
+        return not self._finding.shared and self._finding.cause not in ("unknown", "device")
 
     def standalone(self) -> str:
         """The script for ISSUE.md, or an empty text unless it was seen to show the fault."""

@@ -175,12 +175,14 @@ def test_a_script_that_misleads_is_said_to(run, faulty, script, words):
     assert finding.repro_misleads and words in finding.repro and "Do not rely" in issue_text(finding, {})
 
 
-@pytest.mark.parametrize(("shared", "misleads"), [(True, False), (False, True)])
-def test_a_script_must_fail_on_the_control_only_if_that_shares_the_fault(run, faulty, shared, misleads):
+@pytest.mark.parametrize(
+    ("shared", "cause", "misleads"), [(True, "runtime", False), (False, "architecture", True), (False, "device", False)]
+)
+def test_a_script_must_fail_on_the_control_only_if_that_shares_the_fault(run, faulty, shared, cause, misleads):
     other = replace(native(), name="other", build=replace(native().build, command=("env",), python=sys.executable))
     sighting = settled(run, Route(faulty, native(), ONNX), chain("Abs", input_name="wrong"))
     trial = replace(sighting.trial, route=Route(faulty, replace(other, named_control=native()), ONNX))
-    moved = replace(sighting, trial=trial, finding=replace(sighting.finding, shared=shared))
+    moved = replace(sighting, trial=trial, finding=replace(sighting.finding, shared=shared, cause=cause))
     finding = Rehearsal(run.executor, moved).of_repro(runnable_files(moved))
     assert finding.repro_misleads == misleads and "the control, native" in finding.repro
 
