@@ -28,7 +28,7 @@ def merge(reports: Iterable[Report]) -> Report:
         cells=joined_cells(cell for part in parts for cell in cells_of(part)),
         gaps=_gaps(gap for part in parts for gap in part.gaps),
         no_longer_seen=list(unseen.values()),
-        coverage={kind: _summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
+        coverage={kind: summed(part.coverage.get(kind, {}) for part in parts) for kind in kinds},
         remembered=list({each.id: each for each in remembered if each.id not in (*sightings, *unseen)}.values()),
         reach=dict(
             sorted((each for part in parts for each in part.reach.items()), key=lambda e: sum(e[1].libraries.values()))
@@ -72,9 +72,9 @@ def joined_cells(cells: Iterable[Cell]) -> list[Cell]:
     return [
         replace(
             same[0],
-            verdicts=_summed(cell.verdicts for cell in same),
-            findings=_summed(cell.findings for cell in same),
-            nodes=_summed(cell.nodes for cell in same),
+            verdicts=summed(cell.verdicts for cell in same),
+            findings=summed(cell.findings for cell in same),
+            nodes=summed(cell.nodes for cell in same),
             seconds=sum(cell.seconds for cell in same),
         )
         for same in groups.values()
@@ -90,7 +90,7 @@ def _gaps(gaps: Iterable[Gap]) -> list[Gap]:
     return list(kept.values())
 
 
-def _summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+def summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
     total: Counter[str] = Counter()
     for tally in tallies:
         total.update(tally)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,22 +13,21 @@ from archdiff.reports.codec import ReportError
 from archdiff.reports.combine import merge
 from archdiff.reports.folder import claim, read_case_files, write_case
 from archdiff.reports.matrix import cells_of, compared
+from archdiff.reports.repeats import without_repeats
 from archdiff.reports.results import Part, Report
 from archdiff.reports.store import case_folders, load_parts
 
 __all__ = ["merge", "merge_folders", "replay_command"]
 
 
-def merge_folders(
-    folders: Iterable[Path | str], destination: Path | str, join: Callable[[Report], Report] = lambda report: report
-) -> Report:
+def merge_folders(folders: Iterable[Path | str], destination: Path | str) -> Report:
     """Copies each kept case to `destination/findings/<id>`. The caller writes the reports.
 
-    A run counts once, however many copies of it are named. `join` may make one finding of several with different ids.
+    A run counts once, however many copies of it are named. So does a fault, under however many ids it was met.
     """
     claim(Path(destination))
     loaded = {folder: load_parts(folder) for folder in folders}
-    merged = join(merge(_distinct({folder: _whole(parts) for folder, parts in loaded.items()})))
+    merged = without_repeats(merge(_distinct({folder: _whole(parts) for folder, parts in loaded.items()})))
     merged.summary.lacking = list(_lacking(merged.summary.parts))
     cases = case_folders([part for parts in loaded.values() for part in parts])
     for index, finding in enumerate(merged.findings):

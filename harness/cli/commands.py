@@ -19,7 +19,6 @@ from archdiff.harness.running import replay as replaying
 from archdiff.harness.running.fuzz import fuzz
 from archdiff.harness.running.plan import select
 from archdiff.harness.triage import known
-from archdiff.harness.triage.repeats import without_repeats
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_status
@@ -64,7 +63,7 @@ def accept(arguments: Namespace) -> int:
 
 def merge(arguments: Namespace) -> int:
     folder = arguments.report_dir or DEFAULT_REPORT_DIR
-    report = merge_folders(arguments.reports, folder, without_repeats)
+    report = merge_folders(arguments.reports, folder)
     write_reports(report, folder)
     return _show(report, folder)
 

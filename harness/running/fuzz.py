@@ -24,7 +24,6 @@ from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.replay import run_case, stored_route
 from archdiff.harness.running.run import Run, recorded_run
-from archdiff.harness.triage.repeats import without_repeats
 from archdiff.reports.codec import ReportError
 from archdiff.reports.folder import claim, clear_jobs, job_folders
 from archdiff.reports.matrix import compared
@@ -132,7 +131,7 @@ def _in_jobs(work: _Work, count: int) -> Report:
         for job in (job for job in jobs if job.pid):
             job.terminate()
             job.join()
-        report = merge_folders(job_folders(folder), folder, without_repeats)
+        report = merge_folders(job_folders(folder), folder)
         summary = report.summary
         summary.seconds = round(time.monotonic() - started, 2)
         summary.complete &= not interrupted and not any(job.exitcode for job in jobs)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.triage.known import KnownFindings
-from archdiff.harness.triage.repeats import without_repeats
 from archdiff.reports.combine import joined, joined_cells, merge, preference
 from archdiff.reports.folder import write_case
 from archdiff.reports.journal import Journal
 from archdiff.reports.matrix import compared
 from archdiff.reports.merge import replay_command
+from archdiff.reports.repeats import without_repeats
 from archdiff.reports.results import Answer, Cell, Finding, Gap, Part, Report, Result
 from archdiff.reports.write import write_reports
 

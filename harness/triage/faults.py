@@ -11,7 +11,7 @@ from archdiff.harness.execution.session import HISTORY, MAX_REMEMBERED_BYTES
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import Subject
 from archdiff.harness.triage.known import Entry, KnownFindings
-from archdiff.harness.triage.signature import covers, is_erratic
+from archdiff.reports.matching import covers, is_erratic
 from archdiff.reports.results import Finding, Signature
 
 

@@ -15,8 +15,8 @@ from archdiff.harness.config import architectures
 from archdiff.harness.config.userfiles import choose, read_text, read_typed
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models.formats import FORMATS
-from archdiff.harness.triage.signature import ANY, covers, required
 from archdiff.reports.codec import write_atomically
+from archdiff.reports.matching import ANY, covers, required
 from archdiff.reports.results import Cell, Finding, Signature, Unseen
 from archdiff.reports.wording import CAUSES, title
 

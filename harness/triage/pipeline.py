@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from archdiff.harness.execution.executor import Executor
@@ -11,47 +11,31 @@ from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject
-from archdiff.harness.triage import confirm, explain, recognize, sign
-from archdiff.harness.triage.complete import with_signature
+from archdiff.harness.triage import confirm, explain, recognize
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings
-from archdiff.harness.triage.origin import Origin, gives_way, on_the_control, origin_of
+from archdiff.harness.triage.leads import Lead, Tracer, first_wrong_node
+from archdiff.harness.triage.origin import gives_way
 from archdiff.harness.triage.own_ops import in_own_ops
 from archdiff.harness.triage.place import Diagnosis, Placer
-from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce, shrink_with_hypothesis
+from archdiff.harness.triage.reduce import Reduced, shrink_with_hypothesis
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Finding, Stability
 
-NOT_CONFIRMED = "It is not shrunk: the smaller models that were found did not show the same fault here."
-SEEN_ONCE, AFTER_OTHERS = "seen once", "state left by earlier models"
 POLISHED = 16
 """Hypothesis shrinks the models of this many new findings. The cuts have done most of the work by then."""
 FURTHER_FAULTS = 2
 """How many more faults are looked for behind a known one."""
 NOT_REDUCED = "a failure that the control shares, which --fail-on port does not reduce"
-TRIES_A_SECOND, EFFORT_A_SECOND = 3, 100
+TRIES_A_SECOND = 3
 """The setting shrink_seconds counts in these, so that a slow machine gets the same result as a fast one."""
-
-
-@dataclass(frozen=True)
-class _Lead:
-    """What the stages have made of a failure so far."""
-
-    small: Reduced
-    trial: Trial
-    diagnosis: Diagnosis
-
-
-def _first_wrong_node(lead: _Lead) -> str:
-    comparison, small = lead.trial.comparison, lead.small.subject
-    return small.maker_of(comparison.output if comparison else 0) if comparison or small.size == 1 else ""
 
 
 class Triage:
     def __init__(self, executor: Executor, known: KnownFindings, only_port: bool = False) -> None:
         self.reruns, self.known, self.only_port = Reruns(executor), known, only_port
         self._placer, self._seconds = Placer(self.reruns), executor.settings.shrink_seconds
-        self._faults = Faults(known)
+        self._tracer, self._faults = Tracer(self.reruns, self._placer, known), Faults(known)
         self._polished = 0
 
     def examine(self, subject: Subject, trial: Trial, depth: int = 0) -> tuple[Trial, Sighting | None]:
@@ -96,29 +80,29 @@ class Triage:
             return None
         evidence = [f"The control on {control.target.name} fails in the same way."]
         diagnosis = Diagnosis(evidence=evidence, shared=True, mechanism=NOT_REDUCED)
-        return self._filed_as_it_is(_Lead(Reduced(subject), trial, diagnosis), "stable")
+        return self._filed_as_it_is(Lead(Reduced(subject), trial, diagnosis), "stable")
 
     def _steady(self, subject: Subject, trial: Trial) -> Sighting | None:
         """None if it turns out to need this worker's past."""
-        lead = self._traced(self._identify(subject, self._placer.most_direct(subject, trial)))
-        finding = self._signed(lead)
+        lead = self._tracer.traced(self._tracer.identify(subject, self._placer.most_direct(subject, trial)))
+        finding = self._tracer.signed(lead)
         if (sighting := self._faults.with_id_of(finding)) is None:
-            finding = self._with_signature(lead, finding)
+            finding = self._tracer.with_signature(lead, finding)
             if subject.generated and (entry := self._explaining(lead, finding)):
                 finding = replace(finding, aliases=[entry.id])
             if self._needs_a_past(lead, finding):
                 return None
             sighting = self._faults.file(finding, lambda signed: self._study(subject, lead, signed))
         is_own = sighting.subject.name == subject.name or lead.small.unfinished
-        return sighting if is_own else replace(sighting, here=_first_wrong_node(lead) or ", ".join(finding.ops))
+        return sighting if is_own else replace(sighting, here=first_wrong_node(lead) or ", ".join(finding.ops))
 
-    def _needs_a_past(self, lead: _Lead, finding: Finding) -> bool:
+    def _needs_a_past(self, lead: Lead, finding: Finding) -> bool:
         """A fresh worker must translate all code anew, so it is spared where the failure is explained already."""
         shown_elsewhere = lead.diagnosis.bench not in (None, lead.trial.route)
         is_explained = shown_elsewhere or finding.cause == "byte-order" or self.known.entry_for(finding)
         return not (is_explained or self.reruns.in_fresh_worker(lead.trial).fails_like(lead.trial))
 
-    def _explaining(self, lead: _Lead, finding: Finding) -> Entry | None:
+    def _explaining(self, lead: Lead, finding: Finding) -> Entry | None:
         """What would be recognized once the run has met a known fault is no news before that either."""
         small = lead.small.subject
         if self.known.entry_for(finding) or lead.diagnosis.mechanism or not isinstance(small, GraphSubject):
@@ -129,87 +113,13 @@ class Triage:
                 return entry
         return None
 
-    def _with_signature(self, lead: _Lead, finding: Finding) -> Finding:
-        return with_signature(self.reruns, self.known, finding, lead.small, lead.trial, lead.diagnosis)
+    def _study(self, original: Subject, lead: Lead, signed: Finding) -> Sighting:
+        still_fails = self._tracer.still_fails(lead.trial, lead.diagnosis)
 
-    def _traced(self, lead: _Lead) -> _Lead:
-        origin = None if lead.diagnosis.mechanism else self._origin(lead)
-        if origin is None:
-            return lead
-        # The same model on the control may have an origin of its own.
-        traced = self._identify(*origin)
-        return self._traced(traced) if origin[0] is lead.small.subject else traced
-
-    def _origin(self, lead: _Lead) -> Origin | None:
-        """The part of the small model in which the failure starts. An id that a user has accepted must stay."""
-        small, trial, diagnosis = lead.small.subject, lead.trial, lead.diagnosis
-        has_no_cause = (
-            diagnosis.cause == "unknown" and not diagnosis.both_break_heap and isinstance(small, GraphSubject)
-        )
-        may_be_garbage = trial.ran_out_of_memory or (has_no_cause and not self.known.entry_for(self._signed(lead)))
-        origin = on_the_control(self.reruns, small, trial) if may_be_garbage else None
-        origin = origin or origin_of(self.reruns, small, trial, diagnosis.bench or trial.route)
-        return origin if origin and not self.known.accepts(self._signed(lead)) else None
-
-    def _identify(self, subject: Subject, trial: Trial) -> _Lead:
-        first = self._placer.diagnose(subject, trial, thorough=False)
-        if first.mechanism:
-            return _Lead(Reduced(subject, unfinished=NOT_CONFIRMED), trial, first)
-        on_bench = self._still_fails(trial, first)
-        on_target = self._still_fails(trial, replace(first, bench=trial.route))
-        # A model reduced on the control may meet a second fault on the target. Then both must agree at each step.
-        for still_fails in (on_bench, lambda each: on_bench(each) and (on_target(each) or None)):
-            if lead := self._placed(self._reduce(subject, trial, still_fails), trial):
-                return lead
-        return _Lead(Reduced(subject, unfinished=NOT_CONFIRMED), trial, self._placer.diagnose(subject, trial))
-
-    def _placed(self, small: Reduced, trial: Trial) -> _Lead | None:
-        """None unless the small model fails on the target as the trial did."""
-        other = self.reruns.attempt(trial.route, small.subject)
-        if other is None or not other.fails_like(trial):
-            return None
-        other = other.judged_like(trial)
-        return _Lead(small, other, self._placer.diagnose(small.subject, other))
-
-    def _reduce(self, subject: Subject, trial: Trial, still_fails: StillFails) -> Reduced:
-        """Each step that keeps a hang costs the whole time limit, so a hang only loses nodes."""
-        effort = max(EFFORT, int(self._seconds * EFFORT_A_SECOND))
-        return reduce(subject, still_fails, effort, only_cuts=trial.verdict == "timeout")
-
-    def _still_fails(self, trial: Trial, guide: Diagnosis, anew: bool = False) -> StillFails:
-        def still_fails(candidate: Subject) -> bool | None:
-            outcome = self.reruns.attempt(guide.bench or trial.route, candidate, anew)
-            if outcome is None or not outcome.fails_like(trial):
-                return False if outcome and outcome.passed else None
-            contrast = self.reruns.attempt(guide.contrast, candidate) if guide.contrast else None
-            return True if not guide.contrast or (contrast and contrast.passed) else None
-
-        return still_fails
-
-    def _signed(self, lead: _Lead) -> Finding:
-        trial, diagnosis, blamed = lead.trial, lead.diagnosis, ""
-        if diagnosis.cause == "optimizer":
-            blamed = explain.optimizer_pass(self.reruns, diagnosis.bench or trial.route, trial)
-        finding = sign.signed(lead.small, trial, diagnosis, blamed, self.reruns.executor.version(trial.route))
-        return replace(finding, id=self._presumed_id(lead, finding) or finding.id)
-
-    def _presumed_id(self, lead: _Lead, finding: Finding) -> str:
-        """Corrupted memory shows differently from run to run, so reduction cannot tell what such a fault needs."""
-        small = lead.small.subject
-        is_erratic = finding.cause == "unknown" or lead.small.unfinished == NOT_CONFIRMED
-        if is_erratic and lead.diagnosis.mechanism in ("", SEEN_ONCE, AFTER_OTHERS) and isinstance(small, GraphSubject):
-            for entry in () if self.known.entry_for(finding) else self.known.entries_for(finding):
-                if entry.signature and recognize.may_be_corrupted_by(entry.signature, small, lead.trial):
-                    return entry.id
-        return ""
-
-    def _study(self, original: Subject, lead: _Lead, signed: Finding) -> Sighting:
-        still_fails = self._still_fails(lead.trial, lead.diagnosis)
-
-        def improved(subject: Subject | None) -> _Lead:
-            other = subject and self._placed(self._reduce(subject, lead.trial, still_fails), lead.trial)
-            same = other and other.small.subject.size <= lead.small.subject.size and self._signed(other).id == signed.id
-            return other if other and same else lead
+        def improved(subject: Subject | None) -> Lead:
+            other = subject and self._tracer.placed(self._tracer.reduced(subject, lead.trial, still_fails), lead.trial)
+            is_no_larger = other and other.small.subject.size <= lead.small.subject.size
+            return other if other and is_no_larger and self._tracer.signed(other).id == signed.id else lead
 
         if lead.diagnosis.mechanism:
             lead = improved(lead.small.subject)
@@ -218,8 +128,8 @@ class Triage:
             polished = improved(shrink_with_hypothesis(original, lead.small.subject, still_fails, tries))
             if polished is not lead:
                 # In the larger model, a second fault may have spoiled the reruns that tell a known one.
-                traced = self._traced(polished)
-                anew = self._with_signature(traced, self._signed(traced))
+                traced = self._tracer.traced(polished)
+                anew = self._tracer.with_signature(traced, self._tracer.signed(traced))
                 lead, signed = (traced, anew) if self.known.entry_for(anew) else (polished, signed)
         shown, trial = in_own_ops(self.reruns, lead.small.subject, lead.trial, signed.cause, is_new)
         small = replace(lead.small, subject=shown)
@@ -233,7 +143,7 @@ class Triage:
         if small.unfinished:
             finding.evidence.append(small.unfinished)
         else:
-            finding = replace(finding, first_wrong_node=_first_wrong_node(replace(lead, small=small, trial=trial)))
+            finding = replace(finding, first_wrong_node=first_wrong_node(replace(lead, small=small, trial=trial)))
         return Sighting(finding, small.subject, trial)
 
     def _hypothesis_tries(self, trial: Trial) -> int:
@@ -252,7 +162,7 @@ class Triage:
             return steady or self._unsteady(subject, on_cpu, (), shown)
         # What a runtime makes of garbage varies from run to run, though its cause does not.
         if again.failed and (explained := self._placer.diagnose(subject, trial, thorough=False)).mechanism:
-            return self._filed_as_it_is(_Lead(Reduced(subject), trial, explained), "stable")
+            return self._filed_as_it_is(Lead(Reduced(subject), trial, explained), "stable")
         found = confirm.unsteadiness(self.reruns, trial, history)
         # A broken model can end in several ways, and the steady one replays.
         other = found.otherwise
@@ -261,7 +171,7 @@ class Triage:
             return steady
         if spoiler := self._faults.spoiler_in(found.earlier):
             return spoiler
-        lead = self._unsteady_lead(subject, trial, found)
+        lead = self._tracer.unsteady_lead(subject, trial, found)
         was_never_right = again.failed and found.repeats == confirm.RETRIES
         if found.repeats and (steady := self._steady_origin(lead, was_never_right)):
             return steady
@@ -280,51 +190,22 @@ class Triage:
             lead, "depends-on-earlier-models" if found.earlier else "intermittent", found.earlier
         )
 
-    def _steady_origin(self, lead: _Lead, was_never_right: bool) -> Sighting | None:
+    def _steady_origin(self, lead: Lead, was_never_right: bool) -> Sighting | None:
         """A fault that always shows can leave garbage, with which the next node fails only now and then."""
         route = lead.trial.route
-        if route.device != CPU or route.threads > 1 or self.known.entry_for(self._signed_as_it_is(lead)):
+        if route.device != CPU or route.threads > 1 or self.known.entry_for(self._tracer.signed_as_it_is(lead)):
             return None
         # A model that fails alike in every fresh worker may have ended otherwise only in a used one.
-        origin = self._origin(lead) or ((lead.small.subject, lead.trial) if was_never_right else None)
+        origin = self._tracer.origin(lead) or ((lead.small.subject, lead.trial) if was_never_right else None)
         return self._steady(*origin) if origin and confirm.always_fails(self.reruns, origin[1]) else None
 
-    def _signed_as_it_is(self, lead: _Lead) -> Finding:
-        """What an unsteady failure needs goes into its signature, but never into its id."""
-        signed = self._signed(replace(lead, small=replace(lead.small, traits=())))
-        return replace(signed, traits=signed.traits or list(lead.small.traits))
-
-    def _filed_as_it_is(self, lead: _Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:
+    def _filed_as_it_is(self, lead: Lead, stability: Stability, earlier: Sequence[Request] = ()) -> Sighting:
         def study(signed: Finding) -> Sighting:
             finding = explain.described(self.reruns, signed, lead.small.subject, lead.trial, lead.diagnosis.evidence)
             return Sighting(replace(finding, stability=stability), lead.small.subject, lead.trial, earlier)
 
-        signed = self._signed_as_it_is(lead)
+        signed = self._tracer.signed_as_it_is(lead)
         same = self._faults.with_id_of(signed)
         # The id holds no needs, so it cannot show that a signature which took one such failure covers this one.
         is_settled = same and (lead.diagnosis.mechanism or same.finding.id == signed.id)
-        return same if same and is_settled else self._faults.file(self._with_signature(lead, signed), study)
-
-    def _unsteady_lead(self, subject: Subject, trial: Trial, found: confirm.Unsteadiness) -> _Lead:
-        whole, retries = Reduced(subject), confirm.RETRIES
-        if found.earlier:
-            count = len(found.earlier)
-            note = f"It does not fail so in a fresh worker, but does after {count} earlier model(s) in the same one."
-            return _Lead(whole, trial, Diagnosis(evidence=[note], mechanism=AFTER_OTHERS))
-        diagnosis = Diagnosis(evidence=[f"It failed again in {found.repeats} of {retries} fresh workers."])
-        if not found.repeats:
-            return _Lead(whole, trial, replace(diagnosis, mechanism=SEEN_ONCE))
-        fails = self._still_fails(trial, diagnosis, anew=True)
-
-        def ever_fails(candidate: Subject) -> bool | None:
-            was_always_right = True
-            for _ in range(retries):
-                if verdict := fails(candidate):
-                    return True
-                was_always_right &= verdict is False
-            return False if was_always_right else None
-
-        small = self._reduce(subject, trial, ever_fails)
-        reruns = (self.reruns.attempt(trial.route, small.subject, anew=True) for _ in range(4 * retries))
-        shown = next((each.judged_like(trial) for each in reruns if each and each.fails_like(trial)), None)
-        return _Lead(small, shown, diagnosis) if shown else _Lead(whole, trial, diagnosis)
+        return same if same and is_settled else self._faults.file(self._tracer.with_signature(lead, signed), study)

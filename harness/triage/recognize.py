@@ -12,7 +12,7 @@ from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.harness.triage.signature import ANY, allows, fits, is_erratic, required, symptom_of
+from archdiff.reports.matching import ANY, allows, fits, is_erratic, required, symptom_of
 from archdiff.reports.results import Signature
 
 Attempt = tuple[Subject, Trial]
@@ -69,7 +69,8 @@ def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: 
 def _has_ops_and_symptom(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
     ops = {node.op for node in subject.graph.nodes}
     has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
-    return has_ops and allows(signature, symptom_of(trial), trial.route.target.arch.name, trial.route.format.name)
+    symptom = symptom_of(trial.verdict, trial.symptom)
+    return has_ops and allows(signature, symptom, trial.route.target.arch.name, trial.route.format.name)
 
 
 def _encoding_of(signature: Signature) -> str:

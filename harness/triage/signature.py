@@ -1,11 +1,10 @@
-"""A finding's signature, and whether a signature covers a finding."""
+"""Makes a finding's signature, as wide as reruns show the fault to be."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
 from archdiff.generators import simplify, workarounds
 from archdiff.generators.dtypes import FLOAT8S, INTEGERS, NIBBLES, dtype_of
@@ -13,20 +12,15 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import failed_check
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest.wire import TOO_LARGE
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.reruns import Reruns
+from archdiff.reports.matching import ANY, arch_of, symptom_of
 from archdiff.reports.results import Finding, Signature
 
-ANY = "*"
 STAND_IN = "Abs"
 """Reduction puts it where a fault needs some node, but no particular one."""
 TOP_FRAMES = 3
-MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT")
-"""Which of them ends a damaged heap depends on the machine and on chance."""
-IMPOSSIBLE_SIZES = (f"*{TOO_LARGE}*", "*net_impl.cpp*must be greater than*", "*matrix.cpp*failed) s >= N*")
-"""How a wrong shape ends when no output can have it. The last two are OpenCV's words for a size below one."""
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
 KINDRED_DTYPES = (
     tuple(each for each in INTEGERS if each != "int32"),
@@ -40,7 +34,7 @@ KINDRED_DTYPES = (
 def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
     """As wide as the reruns have shown."""
     needed, traits = finding.graph_ops or [ANY], [*finding.traits, ANY] if finding.traits else []
-    symptoms = [symptom_of(finding)]
+    symptoms = [symptom_of(finding.verdict, finding.symptom)]
     if finding.verdict == "error":
         # A message already tells faults apart, whatever came before or after the op that met it.
         traits, from_first_op = [ANY], list(dict.fromkeys([needed[0], ANY]))
@@ -73,14 +67,6 @@ def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
 def _read_alike(format: str) -> Iterator[str]:
     """Each importer that misreads an encoding has a fault of its own."""
     return (name for name, each in FORMATS.items() if each.read_as == FORMATS[format].read_as)
-
-
-def symptom_of(finding: Finding | Trial) -> str:
-    return "timeout" if finding.verdict == "timeout" else finding.symptom or finding.verdict
-
-
-def arch_of(finding: Finding) -> str:
-    return finding.arch.partition(":")[0]
 
 
 def _top_frames(stack: Sequence[str]) -> Iterator[str]:
@@ -150,60 +136,3 @@ def with_kindred_dtypes(reruns: Reruns, signature: Signature, small: Subject, be
         return "|".join([trait, *(each for each in kin if fails_in(trait, each))])
 
     return replace(signature, traits=tuple(map(widened, signature.traits)))
-
-
-def covers(signature: Signature, finding: Finding) -> bool:
-    return (
-        allows(signature, symptom_of(finding), arch_of(finding), finding.format)
-        and (not signature.causes or finding.cause in signature.causes)
-        and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
-        and any(_are_all(signature.ops, ops) for ops in _spellings(signature, finding))
-        and _are_all(signature.traits, finding.traits, finding.further_traits)
-        and all(any(frame in line for line in finding.stack) for frame in signature.frames)
-    )
-
-
-def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:
-    """A signature for certain formats may name their own ops, since a fault can lie in a node that a writer adds."""
-    ops = finding.graph_ops or finding.ops
-    if is_erratic(signature):  # it may take some further node, but no particular one, to come upon the damage
-        ops = [op for op in ops if op != ANY]
-    return [ops, *([finding.ops] if signature.formats else [])]
-
-
-def allows(signature: Signature, symptom: str, arch: str, format: str) -> bool:
-    """A symptom of several words may be any part of the message."""
-    is_there = arch in (signature.only_on or [arch]) and format in (signature.formats or [format])
-    patterns = [f"*{each}*" if " " in each else each for each in signature.symptoms]
-    return is_there and any(fits(pattern, each, "") for pattern in patterns for each in _stands_for(symptom, signature))
-
-
-def _stands_for(symptom: str, signature: Signature) -> Sequence[str]:
-    if symptom in MEMORY_SIGNALS and is_erratic(signature):
-        return MEMORY_SIGNALS
-    return (symptom, "shape") if any(fits(each, symptom, "") for each in IMPOSSIBLE_SIZES) else (symptom,)
-
-
-def is_erratic(signature: Signature) -> bool:
-    """Whether it is written for a fault that corrupts memory, and so shows in no steady way."""
-    return "unknown" in signature.causes and bool(required(signature.ops)) and not signature.frames
-
-
-def required(patterns: Sequence[str]) -> list[str]:
-    return [each for each in patterns if each != ANY and not each.endswith("?")]
-
-
-def _are_all(patterns: Sequence[str], names: Collection[str], spare: Collection[str] = ()) -> bool:
-    """Whether each required pattern has its name, or a spare one, and each name its pattern."""
-    has_all = all(any(fits(pattern, name) for name in (*names, *spare)) for pattern in required(patterns))
-    return has_all and all(any(fits(pattern.removesuffix("?"), name) for pattern in patterns) for name in names)
-
-
-def fits(pattern: str, name: str, separator: str = "|") -> bool:
-    return bool(_compiled(pattern, separator).fullmatch(name))
-
-
-@cache
-def _compiled(pattern: str, separator: str) -> re.Pattern[str]:
-    choices = pattern.split(separator) if separator else [pattern]
-    return re.compile("|".join(".*".join(map(re.escape, each.strip().split("*"))) for each in choices), re.I | re.S)

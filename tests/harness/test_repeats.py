@@ -7,9 +7,9 @@ import pytest
 from toolkit import archdiff
 
 from archdiff.harness.casefiles.export import pick
-from archdiff.harness.triage.repeats import without_repeats
 from archdiff.harness.triage.signature import signature_of
 from archdiff.reports.folder import write_case
+from archdiff.reports.repeats import without_repeats
 from archdiff.reports.results import Cell, Finding, Report, Result
 from archdiff.reports.write import write_reports
 

@@ -16,7 +16,7 @@ from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings, accept, read_entries
 from archdiff.harness.triage.pipeline import Triage
-from archdiff.harness.triage.signature import allows, covers
+from archdiff.reports.matching import allows, covers
 from archdiff.reports.results import Finding, Signature
 
 ONNX = FORMATS["onnx"]
@@ -58,7 +58,7 @@ def accepted(planted, tmp_path):
 def test_a_repeat_is_recognized_without_reduction(planted, accepted, monkeypatch):
     examine = planted("dilations:wrong", accepted)
     first = examine(pool(**DILATED))
-    monkeypatch.setattr("archdiff.harness.triage.pipeline.reduce", None)
+    monkeypatch.setattr("archdiff.harness.triage.leads.reduce", None)
     again = examine(pool(after=("Tanh", "Neg"), length=12, **DILATED, **CEILED))
     assert first.known and again.id == first.id == accepted.id
 

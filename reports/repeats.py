@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from archdiff.harness.triage.signature import covers
-from archdiff.reports.combine import joined, preference
+from archdiff.reports.combine import joined, preference, summed
+from archdiff.reports.matching import covers
 from archdiff.reports.results import Finding, Report
 
 
@@ -51,7 +50,4 @@ def _as_one(group: list[Finding]) -> Finding:
 
 
 def _recounted(tally: Mapping[str, int], renamed: Mapping[str, str]) -> dict[str, int]:
-    total: Counter[str] = Counter()
-    for id, count in tally.items():
-        total[renamed.get(id, id)] += count
-    return dict(total)
+    return summed({renamed.get(id, id): count} for id, count in tally.items())
