@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.triage import explain
+from archdiff.harness.triage.kin import with_kin
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.place import Diagnosis
 from archdiff.harness.triage.reduce import Reduced
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.harness.triage.signature import (
+    OF_ONE_ARCHITECTURE,
     further_traits,
     needed_ops,
     needed_storage,
     signature_of,
-    with_kindred_dtypes,
 )
 from archdiff.reports.results import Finding
 
@@ -37,8 +38,11 @@ def with_signature(
     if finding.cause == "runtime" and (trait := explain.ignored_by_compiler(reruns, small, trial)):
         diagnosis.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
         finding = replace(finding, cause="converter")
+    if finding.cause in OF_ONE_ARCHITECTURE and not diagnosis.mechanism and trial.route.unoptimized:
+        # A pass that is wrong on one machine shows through whichever op it rewrites.
+        finding = replace(finding, optimizer_pass=explain.optimizer_pass(reruns, trial.route, trial))
     finding = replace(finding, stack=explain.native_stack(reruns, trial))
     signature = signature_of(finding, bool(diagnosis.mechanism))
     if bench and not (diagnosis.mechanism or trial.verdict == "timeout" or known.entry_for(finding)):
-        signature = with_kindred_dtypes(reruns, signature, small, bench, trial)
+        signature = with_kin(reruns, finding, signature, small, bench, trial)
     return replace(finding, signature=signature)

@@ -130,6 +130,9 @@ class KnownFindings:
         """Whether the user's own file or baseline has it. The shipped entries only explain."""
         return bool(_first_for(finding, [*self._own, *self._earlier]))
 
+    def is_users(self, entry: Entry) -> bool:
+        return entry in self._own
+
     def entry_for(self, finding: Finding) -> Entry | None:
         groups = self._own, self._shipped, self._earlier, self._on_any_version
         return next(filter(None, (_first_for(finding, entries) for entries in groups)), None)

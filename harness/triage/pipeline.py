@@ -13,6 +13,7 @@ from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize
 from archdiff.harness.triage.faults import Faults, Sighting
+from archdiff.harness.triage.kin import in_kindred_ops
 from archdiff.harness.triage.known import Entry, KnownFindings
 from archdiff.harness.triage.leads import Lead, Tracer, first_wrong_node
 from archdiff.harness.triage.origin import gives_way
@@ -111,6 +112,22 @@ class Triage:
             signature = entry.signature if entry.signature and finding.cause in entry.signature.causes else None
             if signature and recognize.explains(self.reruns, signature, small, lead.trial):
                 return entry
+        return self._known_in_kin(lead, finding)
+
+    def _known_in_kin(self, lead: Lead, finding: Finding) -> Entry | None:
+        """The entry for a kindred op, if the small model fails alike in that op and has just the same needs there.
+
+        A user's own entry takes only the ops that it names.
+        """
+        for op, other, subject in in_kindred_ops(finding, lead.small.subject):
+            ops = [*dict.fromkeys(other if each == op else each for each in finding.graph_ops)]
+            entry = self.known.entry_for(replace(finding, graph_ops=ops))
+            trial = entry and not self.known.is_users(entry) and self.reruns.attempt(lead.trial.route, subject)
+            if trial and trial.fails_like(lead.trial):
+                kin = self._tracer.identify(subject, trial.judged_like(lead.trial))
+                there = self._tracer.with_signature(kin, self._tracer.signed(kin))
+                if (there.graph_ops, there.traits) == (ops, finding.traits) and self.known.entry_for(there) is entry:
+                    return entry
         return None
 
     def _study(self, original: Subject, lead: Lead, signed: Finding) -> Sighting:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 from archdiff.generators import simplify, workarounds
-from archdiff.generators.dtypes import FLOAT8S, INTEGERS, NIBBLES, dtype_of
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import failed_check
@@ -22,13 +20,6 @@ STAND_IN = "Abs"
 """Reduction puts it where a fault needs some node, but no particular one."""
 TOP_FRAMES = 3
 OF_ONE_ARCHITECTURE = ("byte-order", "architecture", "cpu-model")
-KINDRED_DTYPES = (
-    tuple(each for each in INTEGERS if each != "int32"),
-    NIBBLES,
-    FLOAT8S,
-    ("float16", "bfloat16", "float64"),
-)
-"""Reduction has tried int32 and float32 already."""
 
 
 def signature_of(finding: Finding, has_mechanism: bool = False) -> Signature:
@@ -121,18 +112,3 @@ def further_traits(reruns: Reruns, small: Subject, bench: Route, trial: Trial, n
         if any((other := reruns.attempt(bench, subject)) and other.verdict in cures for subject in subjects):
             traits.add(trait)
     return sorted(traits - {"", *needed})
-
-
-def with_kindred_dtypes(reruns: Reruns, signature: Signature, small: Subject, bench: Route, trial: Trial) -> Signature:
-    """A fault that needs one unusual dtype mostly has others of its kind. Those that fail alike join its signature."""
-
-    def fails_in(old: str, new: str) -> bool:
-        graph = small.graph and simplify.retyped(small.graph, dtype_of(old), dtype_of(new), ())
-        other = graph and (subject := checked(small.name, graph)) and reruns.attempt(bench, subject)
-        return bool(other and other.fails_like(trial))
-
-    def widened(trait: str) -> str:
-        kin = (each for kind in KINDRED_DTYPES if trait in kind for each in kind if each != trait)
-        return "|".join([trait, *(each for each in kin if fails_in(trait, each))])
-
-    return replace(signature, traits=tuple(map(widened, signature.traits)))

@@ -33,10 +33,10 @@ def pool(op="MaxPool", after=("Neg",), length=9, **attrs):
 
 @pytest.fixture
 def planted(monkeypatch, faulty, open_run):
-    def plant(faults, *entries):
+    def plant(faults, *entries, shipped=()):
         monkeypatch.setenv("FAULTS", faults)
         executor, route = open_run().executor, Route(faulty, native(), ONNX)
-        triage = Triage(executor, KnownFindings(entries))
+        triage = Triage(executor, KnownFindings(entries, shipped))
 
         def examine(subject):
             return triage.examine(subject, executor.run(route, subject.artifact(ONNX)))[1].finding
@@ -51,8 +51,8 @@ def planted(monkeypatch, faulty, open_run):
 def accepted(planted, tmp_path):
     accept(planted("dilations:wrong")(pool(**DILATED)), "It is planted.", tmp_path / "known.toml")
     (entry,) = read_entries(tmp_path / "known.toml")
-    assert (entry.ops, entry.traits) == (("MaxPool",), ("dilations", "*"))
-    return entry
+    assert (entry.ops, entry.traits) == (("MaxPool|AveragePool|LpPool",), ("dilations", "*"))
+    return replace(entry, ops=("MaxPool",))
 
 
 def test_a_repeat_is_recognized_without_reduction(planted, accepted, monkeypatch):
@@ -69,6 +69,23 @@ def test_what_is_known_does_not_depend_on_the_order_of_the_models(planted, accep
     assert planted(faults)(beside_floor).ops == ["MaxPool", "Floor"]
     assert planted(faults, accepted)(beside_floor).id == accepted.id
     assert not planted(faults, replace(accepted, causes=("optimizer",)))(beside_floor).known
+
+
+def test_a_known_fault_is_recognized_in_a_kindred_op(planted, accepted):
+    finding = planted("dilations:wrong", shipped=[accepted])(pool("AveragePool", **DILATED))
+    assert (finding.known, finding.id, finding.ops) == (True, accepted.id, ["AveragePool"])
+
+
+@pytest.mark.parametrize(
+    ("faults", "attrs"), [("MaxPool:wrong,ceil_mode:wrong", CEILED), ("MaxPool:wrong,AveragePool:wrong", {})]
+)
+def test_an_op_that_is_always_wrong_hides_no_fault_of_its_kin(planted, accepted, faults, attrs):
+    examine = planted(faults, shipped=[replace(accepted, traits=("*",))])
+    assert examine(pool()).known and not examine(pool("AveragePool", **attrs)).known
+
+
+def test_a_signature_takes_only_the_kin_that_fail_too(planted):
+    assert planted("dilations:poison_this,LpPool:victim")(pool("LpPool", **DILATED)).signature.ops == ("LpPool",)
 
 
 @pytest.mark.parametrize("second", ["ceil_mode", "Tanh"])
