@@ -10,11 +10,13 @@ from onnx import helper
 from archdiff.generators.graph import Graph, Node
 from archdiff.generators.model import Model
 
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "Max", "Min"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+    *("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+)
 KINDS = (
-    ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min"),
-    ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-    ("And", "Or", "Xor"),
-    ("BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    BROADCASTING,
     ("MaxPool", "AveragePool", "LpPool"),
     ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
     ("ArgMax", "ArgMin"),

@@ -26,12 +26,17 @@ def arch_of(finding: Finding) -> str:
 def covers(signature: Signature, finding: Finding) -> bool:
     return (
         allows(signature, symptom_of(finding.verdict, finding.symptom), arch_of(finding), finding.format)
-        and (not signature.causes or finding.cause in signature.causes)
+        and (not signature.causes or any(cause in signature.causes for cause in _causes(finding)))
         and (not signature.passes or any(fits(each, finding.optimizer_pass) for each in signature.passes))
         and any(_are_all(signature.ops, ops) for ops in _spellings(signature, finding))
         and _are_all(signature.traits, finding.traits, finding.further_traits)
         and all(any(frame in line for line in finding.stack) for frame in signature.frames)
     )
+
+
+def _causes(finding: Finding) -> list[str]:
+    """A failure on this machine's own CPU is put down to the runtime wherever no other CPU model can be tried."""
+    return [finding.cause, *(["runtime"] if finding.cause == "cpu-model" and finding.shared else [])]
 
 
 def _spellings(signature: Signature, finding: Finding) -> list[list[str]]:

@@ -37,6 +37,14 @@ def on_the_control(reruns: Reruns, small: Subject, trial: Trial) -> Origin | Non
     return (small, other) if trial.ran_out_of_memory or gives_way(trial, other) else None
 
 
+def on_the_cpu(reruns: Reruns, small: Subject, trial: Trial) -> Origin | None:
+    """What an optimizer breaks for every device ends in its own way on each."""
+    other = reruns.attempt(trial.route.without_device, small)
+    if not (other and other.failed and gives_way(trial, other) and (plain := trial.route.unoptimized)):
+        return None
+    return (small, other) if (mended := reruns.attempt(plain, small)) and mended.passed else None
+
+
 def gives_way(trial: Trial, failure: Trial) -> bool:
     """Only a wrong shape may stand for a crash, since reading by wrong sizes ends in one."""
     has_wrong_sizes = trial.verdict == "crash" and failure.symptom == "shape" and not trial.broke_heap

@@ -209,6 +209,7 @@ class Triage:
 
     def _steady_origin(self, lead: Lead, was_never_right: bool) -> Sighting | None:
         """A fault that always shows can leave garbage, with which the next node fails only now and then."""
+        lead = replace(lead, trial=self._placer.on_one_thread(lead.small.subject, lead.trial))
         route = lead.trial.route
         if route.device != CPU or route.threads > 1 or self.known.entry_for(self._tracer.signed_as_it_is(lead)):
             return None

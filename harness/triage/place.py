@@ -49,10 +49,14 @@ class Placer:
         self.mere_controls: set[Target] = set()
         """They are examined only for a failure that their target has too."""
 
+    def on_one_thread(self, subject: Subject, trial: Trial) -> Trial:
+        """The trial itself, unless one thread fails alike."""
+        alone = trial.route.threads > 1 and self._reruns.attempt(replace(trial.route, threads=1), subject)
+        return alone.judged_like(trial) if alone and alone.fails_like(trial) else trial
+
     def most_direct(self, subject: Subject, trial: Trial) -> Trial:
         """A fault that the plain format shows too is the same fault, whatever it was saved as on the way."""
-        alone = trial.route.threads > 1 and self._reruns.attempt(replace(trial.route, threads=1), subject)
-        trial = alone.judged_like(trial) if alone and alone.fails_like(trial) else trial
+        trial = self.on_one_thread(subject, trial)
         if trial.route.device != CPU and (on_cpu := self._reruns.attempt(trial.route.without_device, subject)):
             trial = on_cpu.judged_like(trial) if on_cpu.fails_like(trial) else trial
         route = trial.route

@@ -40,9 +40,9 @@ def model(x, *steps, **constants):
 
 @pytest.fixture
 def examine(executor, tmp_path):
-    def examined(subject, format="onnx", arch=None, name="opencv"):
+    def examined(subject, format="onnx", arch=None, name="opencv", **more):
         target = parse_target(arch or architectures.host().name, executor.settings)
-        route = Route(runtime(name), target, FORMATS[format])
+        route = Route(runtime(name), target, FORMATS[format], **more)
         triage = Triage(executor, KnownFindings.load(tmp_path / "none.toml"))
         trial, sighting = triage.examine(subject, executor.run(route, subject.artifact(route.format)))
         return sighting.finding if sighting else trial.verdict
@@ -253,3 +253,17 @@ def test_a_cut_feeds_no_number_that_a_runtime_may_flush(examine):
     x = np.float32([-90, -91, -92, -1]).repeat(4).reshape(1, 1, 4, 4)
     subject = model(x, ("Exp", "", {}), ("MaxPool", "", {"kernel_shape": (2, 2)}))
     assert examine(subject.cut([1])) == "pass"
+
+
+def test_a_constant_that_is_folded_wrongly_on_s390x_is_put_down_to_that_pass(examine, executor):
+    graph = Graph((Input("x", values(2, 8).astype(np.float16)),), (), (Node("HardSwish", ("x",), ("y",)),), ("y",), 18)
+    subject = GraphSubject("model", Model.of(graph), generated=True)
+    producer = parse_target(architectures.host().name, executor.settings)
+    finding = examine(subject, "onnx-optimized", "s390x", "onnxruntime", producer=producer)
+    assert (finding.id, finding.optimizer_pass, finding.is_ports) == ("9060d69a", "ConstantFolding", True)
+
+
+def test_what_an_optimizer_breaks_for_the_cpu_too_is_no_fault_of_the_device(examine):
+    subject = model(values(3, 9), ("Transpose", "", {"perm": (0, 1)}), ("Gemm", "w", {}), w=values(9, 2))
+    finding = examine(subject, name="onnxruntime", device="dnnl")
+    assert (finding.id, finding.device, finding.optimizer_pass) == ("d87acd05", "cpu", "GemmTransposeFusion")

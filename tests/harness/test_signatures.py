@@ -224,6 +224,13 @@ def test_damaged_memory_may_end_in_any_of_its_signals(cause, symptom, is_allowed
     assert allows(signature, symptom, "armv7", "onnx") == is_allowed
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_fault_of_the_runtime_is_the_same_once_a_plainer_cpu_turns_out_right(shared):
+    facts = {"arch": "x86_64", "runtime": "openvino", "symptom": "SIGFPE", "shared": shared}
+    signature = Signature(symptoms=("SIGFPE",), ops=("Gather",), causes=("runtime",))
+    assert covers(signature, Finding("a", "crash", "cpu-model", ["Gather"], **facts)) == shared
+
+
 def test_a_signature_that_matches_everything_is_refused():
     with pytest.raises(UsageError, match="Name an op"):
         Entry("00c0ffee", runtime="opencv", versions="4", reason="All.", symptoms=("values",), ops=("*",))

@@ -33,9 +33,9 @@ ONNX = FORMATS["onnx"]
 
 @pytest.fixture
 def planted(monkeypatch, faulty, open_run):
-    def plant(faults):
+    def plant(faults, threads=1):
         monkeypatch.setenv("FAULTS", faults)
-        run, route = open_run(), Route(faulty, native(), ONNX)
+        run, route = open_run(), Route(faulty, native(), ONNX, threads=threads)
         run.start(route, "onnx", required=True)
 
         def examine(subject):
@@ -111,9 +111,12 @@ def test_a_crash_counts_towards_a_wrong_shape_before_it_but_not_towards_wrong_va
     assert planted(f"Tanh:{fault},Neg:stumble")(chain("Tanh", "Neg")).finding.symptom == symptom
 
 
-def test_an_error_that_comes_and_goes_after_a_wrong_result_belongs_to_that_finding(planted, monkeypatch, tmp_path):
+@pytest.mark.parametrize("threads", [1, 4])
+def test_an_error_that_comes_and_goes_after_a_wrong_result_belongs_to_that_finding(
+    planted, monkeypatch, tmp_path, threads
+):
     monkeypatch.setenv("ONCE_MARK", str(tmp_path / "turn"))
-    finding = planted("Tanh:wrong,Neg:choke_by_turns")(chain("Tanh", "Neg")).finding
+    finding = planted("Tanh:wrong,Neg:choke_by_turns", threads)(chain("Tanh", "Neg")).finding
     assert (finding.ops, finding.symptom, finding.stability) == (["Tanh"], "values", "stable")
 
 
