@@ -9,6 +9,7 @@ from onnx import helper
 
 from archdiff.generators.graph import Graph, Node
 from archdiff.generators.model import Model
+from archdiff.generators.simplify import REDUCTIONS
 
 BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "Max", "Min"),
@@ -17,6 +18,7 @@ BROADCASTING = (
 )
 KINDS = (
     BROADCASTING,
+    REDUCTIONS,
     ("MaxPool", "AveragePool", "LpPool"),
     ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
     ("ArgMax", "ArgMin"),

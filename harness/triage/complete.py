@@ -27,7 +27,7 @@ def with_signature(
     small, bench = reduced.subject, diagnosis.bench
     if not diagnosis.mechanism:
         storage = needed_storage(reruns, small, bench, trial) if bench else []
-        ops = needed_ops(reruns, small, trial, finding.traits)
+        ops = needed_ops(reruns, small, bench or trial.route, trial, finding.traits)
         finding = replace(finding, graph_ops=ops, traits=sorted({*finding.traits, *storage}))
         if bench and not reduced.unfinished and trial.verdict != "timeout":
             finding = replace(finding, further_traits=further_traits(reruns, small, bench, trial, finding.traits))

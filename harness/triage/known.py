@@ -16,7 +16,7 @@ from archdiff.harness.config.userfiles import choose, read_text, read_typed
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models.formats import FORMATS
 from archdiff.reports.codec import write_atomically
-from archdiff.reports.matching import ANY, covers, required
+from archdiff.reports.matching import ANY, covers, fits, is_erratic, required
 from archdiff.reports.results import Cell, Finding, Signature, Unseen
 from archdiff.reports.wording import CAUSES, title
 
@@ -109,6 +109,8 @@ class KnownFindings:
         self, own: Sequence[Entry] = (), shipped: Sequence[Entry] = (), baseline: Sequence[Finding] = ()
     ) -> None:
         self._own, self._shipped = own, shipped
+        erratic = (each for each in (*own, *shipped) if each.signature and is_erratic(each.signature))
+        self._corrupting = [each for each in erratic if not required(each.traits)]
         others = KnownFindings(own, shipped) if baseline else self
         entries = [others.entry_for(each) for each in baseline]
         self.baseline = [each for each, entry in zip(baseline, entries, strict=True) if not entry]
@@ -141,6 +143,14 @@ class KnownFindings:
         """Those for its runtime and version."""
         entries = [*self._own, *self._shipped, *(self._earlier + self._on_any_version if with_baseline else ())]
         return [each for each in entries if each.covers(finding.runtime, finding.version)]
+
+    def corrupts_memory(self, runtime: str, version: str, ops: Sequence[str]) -> bool:
+        """Whether an entry says so of these ops, with no further need. A file names an op without its domain."""
+        return any(
+            all(any(fits(re.sub(r"[\w.]+\.", "", pattern), op) for op in ops) for pattern in required(entry.ops))
+            and entry.covers(runtime, version)
+            for entry in self._corrupting
+        )
 
     def unseen(self, cells: Iterable[Cell], seen: Collection[str], replayed: Collection[str]) -> list[Unseen]:
         """A run meets few of the shipped faults or of the baseline's, so those count only if their case has passed."""

@@ -66,7 +66,7 @@ def _top_frames(stack: Sequence[str]) -> Iterator[str]:
     return (name for name in names if name != "?")
 
 
-def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[str]) -> list[str]:
+def needed_ops(reruns: Reruns, small: Subject, bench: Route, trial: Trial, traits: Collection[str]) -> list[str]:
     """The small model's op types, with ANY for a node that could be any."""
     if not isinstance(small, GraphSubject):
         return list(dict.fromkeys(trial.artifact.ops)) or [small.name]
@@ -83,7 +83,7 @@ def needed_ops(reruns: Reruns, small: Subject, trial: Trial, traits: Collection[
     data = simplify.real_value(small.model, inputs[0])
     for op in sorted({STAND_IN, "Neg"} - {*ops}):
         graph = Graph((Input("x", data),), (), (Node(op, ("x",), ("y",)),), ("y",), small.graph.opset)
-        other = (plain := checked(small.name, graph)) and reruns.attempt(trial.route, plain)
+        other = (plain := checked(small.name, graph)) and reruns.attempt(bench, plain)
         if not (other and other.fails_like(trial)):
             return ops
     return [ANY]

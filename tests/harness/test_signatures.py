@@ -1,5 +1,6 @@
 """One finding for one fault, and no second fault hidden behind it. The faults are planted in the native onnxruntime."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,14 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.config.targets import native
 from archdiff.harness.errors import UsageError
+from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.triage.faults import Faults, Sighting
 from archdiff.harness.triage.known import Entry, KnownFindings, accept, read_entries
 from archdiff.harness.triage.pipeline import Triage
-from archdiff.reports.matching import allows, covers
+from archdiff.reports.matching import allows, covers, symptom_of
 from archdiff.reports.results import Finding, Signature
 
 ONNX = FORMATS["onnx"]
@@ -236,6 +238,14 @@ def test_a_signature_that_matches_everything_is_refused():
         Entry("00c0ffee", runtime="opencv", versions="4", reason="All.", symptoms=("values",), ops=("*",))
 
 
+def test_each_shipped_signature_has_the_symptom_of_its_case():
+    """The case matches by its id, so nothing else would notice words that no message has."""
+    for entry in read_entries(REPO / "cases/known.toml"):
+        found = json.loads((REPO / "cases/regressions" / entry.case / "case.json").read_text())["finding"]
+        symptom, arch = symptom_of(found["verdict"], found["symptom"]), found["arch"].partition(":")[0]
+        assert allows(entry.signature, symptom, arch, found["format"]), entry.id
+
+
 def test_each_shipped_entry_has_a_signature_and_its_case():
     entries = read_entries(REPO / "cases/known.toml")
     ids = [id for entry in entries for id in (entry.id, *entry.ids)]
@@ -307,6 +317,24 @@ def test_a_later_models_failure_counts_towards_an_entry_only_if_that_corrupts_me
     reruns.in_fresh_worker(reruns.attempt(Route(faulty, native(), ONNX), spoiler))
     finding = examine(pool(after=("Floor",)))
     assert (finding.known, finding.stability == "depends-on-earlier-models") == (is_known, not is_known)
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        ({}, "pass"),
+        ({"ops": ("com.example.MaxPool",)}, "pass"),
+        ({"causes": ("runtime",)}, "mismatch"),
+        ({"versions": "0.1"}, "mismatch"),
+    ],
+)
+def test_a_model_that_may_corrupt_memory_is_its_workers_last(accepted, faulty, open_run, monkeypatch, change, verdict):
+    monkeypatch.setenv("FAULTS", "dilations:poison,Floor:victim")
+    known = KnownFindings([replace(accepted, **{"causes": ("unknown",), "traits": ("*",), **change})])
+    executor, route = Executor(open_run().guests, known.corrupts_memory), Route(faulty, native(), ONNX)
+    models = pool(**DILATED), pool("LpPool", ["Floor"])
+    pending = [executor.submit(route, each.artifact(ONNX), can_wait=True) for each in models]
+    assert [each.result().verdict for each in pending] == ["pass", verdict]
 
 
 def test_a_finding_with_no_cause_takes_no_later_models_failure(planted, faulty):
