@@ -25,6 +25,9 @@ def _int8_layer(g: TfGraph, node: Node) -> None:
     layer, result = node.attrs["layer"], node.outputs[0]
     computed = node.inputs[:1] if layer in WEIGHTED else node.inputs
     require(g.constants.keys().isdisjoint(computed), "a constant operand")
+    if layer == "AveragePool":
+        # Other padding is divided out after the pool, which would multiply the step that its int8 result is off.
+        require(g.window(node, node.attrs["kernel_shape"]).padding_mode() is not None, "padding that TensorFlow lacks")
     layout, unsnapped = g.layout(*computed), {}
     for name in dict.fromkeys(computed):
         tensor = _on_grid(g, g.get(name, layout), *node.attrs["input_grid"])

@@ -62,6 +62,14 @@ class Route(Tuning):
         return replace(self, target=self.target.control)
 
     @property
+    def at_home(self) -> Route:
+        """The same file on the host, read by the format's own runtime."""
+        readers = (
+            each for each in runtimes.all_runtimes() if each.first_choice and self.format.read_as in each.formats
+        )
+        return Route(next(readers, self.runtime), native(), self.format, self.producer)
+
+    @property
     def without_device(self) -> Route:
         """A device's control: the same build on the CPU."""
         is_optimizer = split_device(self.device)[0] == self.runtime.optimizer_device

@@ -9,7 +9,7 @@ from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize, sign
 from archdiff.harness.triage.complete import with_signature
 from archdiff.harness.triage.known import KnownFindings
-from archdiff.harness.triage.origin import Origin, on_the_control, on_the_cpu, origin_of
+from archdiff.harness.triage.origin import Origin, at_home, on_the_control, on_the_cpu, origin_of
 from archdiff.harness.triage.place import Diagnosis, Placer
 from archdiff.harness.triage.reduce import EFFORT, Reduced, StillFails, reduce
 from archdiff.harness.triage.reruns import Reruns
@@ -61,6 +61,7 @@ class Tracer:
         origin = on_the_control(self.reruns, small, trial) if may_be_garbage else None
         if diagnosis.cause == "device" and not self.known.entry_for(self.signed(lead)):
             origin = origin or on_the_cpu(self.reruns, small, trial)
+        origin = origin or at_home(self.reruns, small, trial)
         origin = origin or origin_of(self.reruns, small, trial, diagnosis.bench or trial.route)
         return origin if origin and not self.known.accepts(self.signed(lead)) else None
 

@@ -11,6 +11,7 @@ from archdiff.generators import workarounds
 from archdiff.generators.focus import OLDEST_OPSET
 from archdiff.generators.graph import Graph, Input
 from archdiff.generators.ops.control import turns_of
+from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
@@ -43,6 +44,16 @@ def on_the_cpu(reruns: Reruns, small: Subject, trial: Trial) -> Origin | None:
     if not (other and other.failed and gives_way(trial, other) and (plain := trial.route.unoptimized)):
         return None
     return (small, other) if (mended := reruns.attempt(plain, small)) and mended.passed else None
+
+
+def at_home(reruns: Reruns, small: Subject, trial: Trial) -> Origin | None:
+    """A writer that fails does so for every runtime that would read its file."""
+    route, home = trial.route, trial.route.at_home
+    in_writer = trial.outcome.stage == "convert" and trial.written is None and route.writing(trial.artifact.format)
+    if not in_writer or home.runtime is route.runtime or why_missing(home.target, home.runtime):
+        return None
+    other = reruns.attempt(home, small)
+    return (small, other) if other and other.fails_like(trial) else None
 
 
 def gives_way(trial: Trial, failure: Trial) -> bool:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
 from archdiff.generators.graph import Encoding
-from archdiff.harness import runtimes
-from archdiff.harness.config.targets import Target, native
+from archdiff.harness.config.targets import Target
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
@@ -281,10 +280,7 @@ class Placer:
 
     def _is_right_at_home(self, subject: Subject, route: Route, found: Diagnosis) -> bool:
         """Whether the format's own runtime gets the converted file right."""
-        readers = (
-            each for each in runtimes.all_runtimes() if each.first_choice and route.format.read_as in each.formats
-        )
-        home = replace(Route(next(readers, route.runtime), native(), route.format), producer=route.producer)
+        home = route.at_home
         is_other = home.runtime is not route.runtime and not (route.format.is_direct or route.preparation())
         return is_other and self._passes(home, subject, f"The converted file on {home.runtime.name}", found)
 

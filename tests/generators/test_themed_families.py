@@ -167,6 +167,19 @@ def test_other_formats_have_their_themes(family, dialect, format, op):
     assert any(op in write(model, format).ops for model in models(family, Focus(dialect)))
 
 
+def test_an_int8_average_is_not_written_with_a_division_that_would_multiply_its_rounding():
+    def pool(*pads):
+        grids = dict.fromkeys(("input_grid", "output_grid"), (0.025, 128))
+        node = Node(
+            "Int8Layer", ("x",), ("y",), {"layer": "AveragePool", "kernel_shape": (3, 3), "pads": pads, **grids}
+        )
+        return Model.of(Graph((Input("x", np.ones((1, 1, 4, 4), np.float32)),), (), (node,), ("y",)))
+
+    assert "RealDiv" not in write(pool(1, 1, 1, 1), "graphdef").ops
+    with pytest.raises(Inexpressible, match="padding"):
+        write(pool(1, 1, 1, 0), "graphdef")
+
+
 def test_a_family_that_the_consumer_lacks_cannot_be_drawn():
     lacking = frozenset((op.name, dtype) for op in grouped_ops("ml") for dtype in NAMES.values())
     assert can_draw("ml", FOCUS)

@@ -267,3 +267,9 @@ def test_what_an_optimizer_breaks_for_the_cpu_too_is_no_fault_of_the_device(exam
     subject = model(values(3, 9), ("Transpose", "", {"perm": (0, 1)}), ("Gemm", "w", {}), w=values(9, 2))
     finding = examine(subject, name="onnxruntime", device="dnnl")
     assert (finding.id, finding.device, finding.optimizer_pass) == ("d87acd05", "cpu", "GemmTransposeFusion")
+
+
+def test_a_converters_failure_is_one_fault_whichever_runtime_would_read_the_file(examine):
+    subject = model(values(1), ("Max", "x zero", {}), zero=np.zeros((1, 1), np.float32))
+    first, second = (examine(subject, "tflite", "native", name) for name in ("tflite", "openvino"))
+    assert (first.stage, first.id) == ("convert", second.id)
