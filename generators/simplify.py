@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from archdiff.generators.builder import MAX_ELEMENTS
-from archdiff.generators.dtypes import NAMES, NARROW, ORDINARY, STRING
+from archdiff.generators.dtypes import NAMES, NARROW, ORDINARY, STRING, carrier
 from archdiff.generators.focus import OLDEST_OPSET
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, Node
 from archdiff.generators.model import Model
@@ -291,7 +291,8 @@ def retyped(graph: Graph, old: np.dtype, new: np.dtype, spared: Collection[str])
     def converted(data: np.ndarray) -> np.ndarray:
         if data.dtype != old:
             return data
-        return np.vectorize(len, otypes=[new])(data) if old == STRING else data.astype(new)
+        # ml_dtypes has no cast between int4 and uint4.
+        return np.vectorize(len, otypes=[new])(data) if old == STRING else data.astype(carrier(old)).astype(new)
 
     return _map_leaves(replace(graph, nodes=nodes), converted, spared)
 

@@ -256,6 +256,6 @@ def _if_it_computes_the_same(model: Model, graph: Graph) -> Iterator[Graph]:
 
 
 def _are_alike(old: np.ndarray, new: np.ndarray) -> bool:
-    if old.dtype.hasobject:
+    if old.dtype.hasobject or new.dtype.hasobject:
         return np.array_equal(old, new)
     return old.shape == new.shape and np.allclose(old, new, atol=0, equal_nan=True)

@@ -8,6 +8,7 @@ from archdiff.generators.workarounds import (
     with_functions_inlined,
     with_sorted_axes,
     with_vectors_as_matrices,
+    without_idle_nodes,
 )
 
 
@@ -59,3 +60,10 @@ def test_axes_are_sorted_by_their_place_and_the_result_stays(op, axes, forms):
     assert [graph.constants[0].data.tolist() for graph in graphs] == forms
     for graph in graphs:
         assert Model.of(graph).readings[0][0].value.tolist() == model.readings[0][0].value.tolist()
+
+
+@pytest.mark.parametrize(("data", "to"), [(np.array(["1", "2"], object), 1), (np.array([1, 2], np.int32), 8)])
+def test_a_cast_between_text_and_numbers_is_not_idle(data, to):
+    nodes = Node("Cast", ("x",), ("t",), {"to": to}), Node("Identity", ("t",), ("y",))
+    forms = without_idle_nodes(Model.of(Graph((Input("x", data),), (), nodes, ("y",))))
+    assert all(graph.nodes[0].op == "Cast" for graph in forms)
