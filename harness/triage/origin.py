@@ -87,7 +87,7 @@ class _Search:
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
         if self.trial.verdict == "crash":
             yield from self._parts_that_crash(small, has_few_nodes)
-        if has_few_nodes:
+        if has_few_nodes and self.trial.verdict != "timeout" and not self.trial.broke_heap:
             # A wrong divisor may be zero.
             divides = self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:])
             yield from (each for each in self._wrong_heads(small) if divides or gives_way(self.trial, each[1]))
