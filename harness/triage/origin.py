@@ -58,8 +58,11 @@ def at_home(reruns: Reruns, small: Subject, trial: Trial) -> Origin | None:
 
 def gives_way(trial: Trial, failure: Trial) -> bool:
     """Only a wrong shape may stand for a crash, since reading by wrong sizes ends in one."""
-    has_wrong_sizes = trial.verdict == "crash" and failure.symptom == "shape" and not trial.broke_heap
-    return trial.verdict in LESSER or has_wrong_sizes
+    return _can_give_way(trial) and (trial.verdict in LESSER or failure.symptom == "shape")
+
+
+def _can_give_way(trial: Trial) -> bool:
+    return trial.verdict in LESSER or (trial.verdict == "crash" and not trial.broke_heap)
 
 
 def _bodies(small: Subject) -> list[Graph]:
@@ -87,7 +90,7 @@ class _Search:
         has_few_nodes = 1 < small.size <= TRY_EACH_NODE_UP_TO
         if self.trial.verdict == "crash":
             yield from self._parts_that_crash(small, has_few_nodes)
-        if has_few_nodes and self.trial.verdict != "timeout" and not self.trial.broke_heap:
+        if has_few_nodes and _can_give_way(self.trial):
             # A wrong divisor may be zero.
             divides = self.trial.symptom == "SIGFPE" and DIVISIONS.intersection(self.trial.artifact.ops[1:])
             yield from (each for each in self._wrong_heads(small) if divides or gives_way(self.trial, each[1]))

@@ -66,4 +66,4 @@ def test_axes_are_sorted_by_their_place_and_the_result_stays(op, axes, forms):
 def test_a_cast_between_text_and_numbers_is_not_idle(data, to):
     nodes = Node("Cast", ("x",), ("t",), {"to": to}), Node("Identity", ("t",), ("y",))
     forms = without_idle_nodes(Model.of(Graph((Input("x", data),), (), nodes, ("y",))))
-    assert all(graph.nodes[0].op == "Cast" for graph in forms)
+    assert list(forms) == []
