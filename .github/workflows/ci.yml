@@ -19,3 +19,5 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
       - run: bash .ci/run
+        env:
+          ARCHDIFF_TEST_REQUIRE_DOCKER: "1"
