@@ -29,20 +29,11 @@ ACTIONS = {
     "run": "return runs(tool, job, before)",
     "convert": "tool.convert(job)\n    return []",
 }
-THROUGH_ADAPTER = """
+PERFORM = """
 def perform(job, before):
     tool = {tool}()
     tool.start()
     {action}
-"""
-THROUGH_SNIPPET = """{snippet}
-DTYPES = CASE["job"]["output_dtypes"]
-
-
-def perform(job, before):
-    job.path()
-    files = [str(job.scratch / name) for name in job.files]
-    yield len(before), *flatten(run(files, job.inputs, job.outputs, job.output_ranks, job.optimize))
 """
 MAIN = """
 
@@ -51,7 +42,7 @@ if __name__ == "__main__":
 """
 HOST_ONLY = (
     *("needs", "prepared_by", "host_packages", "code_for", "usage"),
-    *("other_convention", "other_conventions", "declared_limit", "device_named", "device_packages"),
+    *("other_conventions", "declared_limit", "device_named", "device_packages"),
 )
 OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)\n", re.M)
 
@@ -77,11 +68,8 @@ def repro_text(trial: Trial, folder: str, sets: list[dict[str, Any]]) -> str:
 @cache
 def _program(tool: type[adapter.Tool], action: str) -> str:
     modules = [values, artifact, compare, adapter, runs, script]
-    if snippet := vars(tool).get("repro"):  # a subclass behaves differently from the snippet that it inherits
-        tail = THROUGH_SNIPPET.format(snippet=snippet)
-    else:
-        modules += [sys.modules[base.__module__] for base in reversed(tool.__mro__[:-1])]
-        tail = THROUGH_ADAPTER.format(tool=tool.__name__, action=ACTIONS[action])
+    modules += [sys.modules[base.__module__] for base in reversed(tool.__mro__[:-1])]
+    tail = PERFORM.format(tool=tool.__name__, action=ACTIONS[action])
     sources = (OWN_IMPORT.sub("", inspect.getsource(module)) for module in dict.fromkeys(modules))
     return _only_what_runs("\n".join(["", *sources]), tail + MAIN) + tail
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -60,9 +60,8 @@ def _worst(trial: Trial) -> Trial:
 
 
 class Executor:
-    def __init__(self, guests: Guests, corrupts: Callable[[str, str, Sequence[str]], bool] = lambda *_: False) -> None:
-        """`corrupts` says whether these ops may damage the memory of a runtime in a version."""
-        self.guests, self.settings, self._corrupts = guests, guests.settings, corrupts
+    def __init__(self, guests: Guests) -> None:
+        self.guests, self.settings = guests, guests.settings
         # A file is converted once for all its targets, and forgotten with its artifact.
         self._conversions: WeakKeyDictionary[Artifact, dict[tuple[Any, ...], Conversion]] = WeakKeyDictionary()
         self._devices: dict[Session, list[str]] = {}
@@ -146,9 +145,7 @@ class Executor:
             written = written or outcome.files
         session = self.guests.session(route.guest, route.runtime)
         request = self.bounded(request, route.runtime, artifact, room)
-        # The damage would end some later model. Under QEMU a new worker costs too much, and triage must tell.
-        is_last = not route.target.is_emulated and self._corrupts(route.runtime.name, self.version(route), artifact.ops)
-        ticket = _declined(request, session, route) or session.submit(request, can_wait, is_last)
+        ticket = _declined(request, session, route) or session.submit(request, can_wait)
         self.guests.keep_busy()
         trial = Trial(route, artifact, request, Outcome("ok"), written, version=session.hello["version"])
         return Pending(trial, session, ticket)

@@ -52,8 +52,6 @@ class Ticket:
     mishaps: int = 0
     instructions: int = 0
     """How many the guest reached for the first time, where that is counted."""
-    is_last: bool = False
-    """Its worker runs nothing after it."""
 
 
 class Session:
@@ -93,12 +91,12 @@ class Session:
     def unanswered(self) -> int:
         return len(self._in_flight) + len(self._backlog)
 
-    def submit(self, request: Request, can_wait: bool = False, is_last: bool = False) -> Ticket:
+    def submit(self, request: Request, can_wait: bool = False) -> Ticket:
         """Returns at once, so that the host can prepare the next model while the guest works.
 
         A request that `can_wait` joins the backlog, which any other request overtakes.
         """
-        ticket = Ticket(request, is_last=is_last)
+        ticket = Ticket(request)
         if can_wait:
             self._backlog.append(ticket)
             self._backlog_held = False
@@ -150,9 +148,7 @@ class Session:
             self._send_retirement()
         self._fixed = fixed
         size = self._send(ticket)
-        if ticket.is_last:
-            self._send_retirement()
-        elif size <= MAX_REMEMBERED_BYTES and request.type != "script":  # a case must hold no code to run
+        if size <= MAX_REMEMBERED_BYTES and request.type != "script":  # a case must hold no code to run
             self._history.append(request)
 
     def _send_retirement(self) -> None:

@@ -145,8 +145,6 @@ class Runtime(Tool):
     """Whether `Job.optimize` changes anything."""
     passes: ClassVar[tuple[str, ...]] = ()
     """Optimizer passes that `load` switches off when `Job.options["disabled_passes"]` lists them."""
-    repro: ClassVar[str] = ""
-    """Source of `run(files, inputs, outputs, ranks, optimize)` for repro.py, which otherwise holds the adapter."""
     axes: ClassVar[tuple[str, ...]] = ()
     """The further settings in `Job.options` that it follows, such as "threads"."""
     fixed_at_first_load: ClassVar[tuple[str, ...]] = ()
@@ -170,16 +168,14 @@ class Runtime(Tool):
         return None
 
     @classmethod
-    def other_convention(cls, format: str, files: Mapping[str, bytes]) -> Mapping[str, Any]:
-        """`Job.options` for a second try, where a model leaves open how to feed it. Either try may be right."""
-        return {}
-
-    @classmethod
     def other_conventions(
         cls, format: str, files: Mapping[str, bytes], ranks: Mapping[str, int]
     ) -> Sequence[Mapping[str, Any]]:
-        """The same where there are several. `ranks` has the inputs and the expected outputs, by name."""
-        return [options] if (options := cls.other_convention(format, files)) else []
+        """`Job.options` for further tries, where a model leaves open how to feed it. Any try may be right.
+
+        `ranks` has the inputs and the expected outputs, by name.
+        """
+        return []
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:

@@ -42,7 +42,7 @@ class Run:
 
     @classmethod
     def open(cls, settings: Settings, display: Display, known: KnownFindings, only_port: bool = False) -> Run:
-        executor = Executor(Guests(settings, display), known.corrupts_memory)
+        executor = Executor(Guests(settings, display))
         return cls(executor, Triage(executor, known, only_port), Review(executor))
 
     @property

@@ -11,7 +11,6 @@ from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.config.targets import native
 from archdiff.harness.errors import UsageError
-from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
@@ -317,24 +316,6 @@ def test_a_later_models_failure_counts_towards_an_entry_only_if_that_corrupts_me
     reruns.in_fresh_worker(reruns.attempt(Route(faulty, native(), ONNX), spoiler))
     finding = examine(pool(after=("Floor",)))
     assert (finding.known, finding.stability == "depends-on-earlier-models") == (is_known, not is_known)
-
-
-@pytest.mark.parametrize(
-    ("change", "verdict"),
-    [
-        ({}, "pass"),
-        ({"ops": ("com.example.MaxPool",)}, "pass"),
-        ({"causes": ("runtime",)}, "mismatch"),
-        ({"versions": "0.1"}, "mismatch"),
-    ],
-)
-def test_a_model_that_may_corrupt_memory_is_its_workers_last(accepted, faulty, open_run, monkeypatch, change, verdict):
-    monkeypatch.setenv("FAULTS", "dilations:poison,Floor:victim")
-    known = KnownFindings([replace(accepted, **{"causes": ("unknown",), "traits": ("*",), **change})])
-    executor, route = Executor(open_run().guests, known.corrupts_memory), Route(faulty, native(), ONNX)
-    models = pool(**DILATED), pool("LpPool", ["Floor"])
-    pending = [executor.submit(route, each.artifact(ONNX), can_wait=True) for each in models]
-    assert [each.result().verdict for each in pending] == ["pass", verdict]
 
 
 def test_a_finding_with_no_cause_takes_no_later_models_failure(planted, faulty):

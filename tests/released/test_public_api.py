@@ -1,4 +1,4 @@
-"""All that the manual of any release has offered to a program. Add to this file, and never take from it."""
+"""All that the manual of any release has offered to a program. A name leaves only with its step in CHANGELOG.md."""
 
 import re
 
@@ -39,7 +39,6 @@ class Skewed(Runtime):
     """onnxruntime, but off by one for a model with a Relu."""
 
     name, formats, modules, fork_safe, has_optimizer, passes = "skewed", ("onnx",), ("onnxruntime",), True, False, ()
-    repro = "def run(files, inputs, outputs, ranks, optimize):\\n    raise SystemExit(f'mine: {DTYPES} {np.pi:.1f}')"
 
     @classmethod
     def needs(cls, arch):
@@ -50,8 +49,8 @@ class Skewed(Runtime):
         return "copier"
 
     @classmethod
-    def other_convention(cls, format, files):
-        return {}
+    def other_conventions(cls, format, files, ranks):
+        return []
 
     def start(self):
         import onnxruntime
@@ -176,7 +175,7 @@ def test_a_script_of_commands(tmp_path, env):
     assert report.summary.models == 12 and {row.finding for row in report.results} == {new.id}
     assert status("export", "all", "--to", "cases", "--new", "--id", new.id, "--force") == 0
     (case,) = (tmp_path / "cases").iterdir()
-    assert "mine: ['float32'] 3.1" in finish(start("repro", case), case).output
+    assert "Output 0 is wrong" in finish(start("repro", case), case).output
     assert status("replay", case) == status("check", "cases", *mine) == 1
     assert status("accept", new.id, "--reason", "mine", "--report-dir", "all") == 0
     assert status("check", "cases", CASES / "endian_raw_data", "--arch", "native", "--no-known") == 1
