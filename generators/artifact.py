@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+BAD_CALL = "BadCall"
+
 
 class Inexpressible(Exception):
     """The format has no way to say this graph. The message names the op or attribute."""
@@ -73,6 +75,17 @@ class Artifact:
     def expected(self) -> Reading:
         """The first reading. It is empty if nothing is known of the outputs."""
         return self.readings[0] if self.readings else ()
+
+    @property
+    def mistake(self) -> str:
+        """How its first input is to be passed wrongly, if at all. `inputs` are always the right ones."""
+        nodes = self.origin[0].graph.nodes if self.origin and self.inputs else ()
+        return next((node.attrs["mistake"] for node in nodes if node.op == BAD_CALL), "")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What it adds to `Job.options`."""
+        return {"mistake": mistake} if (mistake := self.mistake) else {}
 
     @property
     def main_file(self) -> bytes:

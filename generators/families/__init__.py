@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hypothesis.strategies import SearchStrategy
 
+from archdiff.generators.families.bad_call import bad_call
 from archdiff.generators.families.batchnorm_first import batchnorm_first
 from archdiff.generators.families.blocks import block_models
 from archdiff.generators.families.dynamic import dynamic_models
@@ -51,7 +52,10 @@ FAMILIES: dict[str, Callable[[Focus], SearchStrategy[Model]]] = {
     "blocks": block_models,
     "int8-layers": int8_models,
     "keras-layers": keras_layer_models,
+    "bad-call": bad_call,
 }
+USUAL_FAMILIES = tuple(name for name in FAMILIES if name != "bad-call")
+"""Those of a run that names none: the ones that ask what a runtime computes."""
 CORE_FAMILIES = ("batchnorm-first", "empty-scale", "zoomed-interp", "reshape-pad", "tensor-list", "random", "fusion")
 """Those of the quick main job, and of the benchmarks that compare releases."""
 OPEN_FAMILIES = {

@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from archdiff.generators.artifact import Artifact, Inexpressible
+from archdiff.generators.artifact import BAD_CALL, Artifact, Inexpressible
 
 if TYPE_CHECKING:
     from archdiff.generators.model import Model
@@ -29,11 +29,21 @@ def write(model: Model, format: str) -> Artifact:
     """Serializes a model. Raises Inexpressible if the format has no way to say it."""
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if any(node.op == BAD_CALL for node in model.graph.nodes):
+        return replace(write(_called_rightly(model), format), origin=(model, format))
     if format in ONNX_ENCODINGS:
         return import_module(f"{__name__}.onnx").write(model, encoding=ONNX_ENCODINGS[format])
     if model.graph.runs_twice or model.layouts:
         raise Inexpressible(f"{format} is written only for one run that gives tensors")
     return replace(import_module(f"{__name__}.{_MODULE_OF_FORMAT[format]}").write(model), threads=model.threads)
+
+
+def _called_rightly(model: Model) -> Model:
+    graph = model.graph
+    if [node.inputs for node in graph.nodes if node.op == BAD_CALL] != [tuple(x.name for x in graph.inputs[:1])]:
+        raise Inexpressible("a mistake is made only once, and on the first input")
+    nodes = tuple(replace(node, op="Identity", attrs={}) if node.op == BAD_CALL else node for node in graph.nodes)
+    return replace(model, graph=replace(graph, nodes=nodes))
 
 
 def dialect_ops(dialect: str) -> frozenset[str]:

@@ -13,6 +13,8 @@ from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Outcome
 from archdiff.harness.execution.symptoms import outline
+from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.mistakes import mistaken
 from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT, says_the_same
 from archdiff.reports.results import Finding
@@ -69,7 +71,7 @@ class Rehearsal:
     def standalone(self) -> str:
         """The script for ISSUE.md, or an empty text unless it was seen to show the fault."""
         trial = self._trial
-        if self._needs_history or (draft := draft_of(trial)) is None:
+        if self._needs_history or (draft := draft_of(_as_called(trial))) is None:
             return ""
 
         def ran(place: Target, ending: str = "") -> Outcome:
@@ -111,6 +113,13 @@ class Rehearsal:
         if seen.status == "ok":
             return outcome.message.startswith(f"{on_mismatch}:")
         return says_the_same(outline(outcome.message), outline(seen.message))
+
+
+def _as_called(trial: Trial) -> Trial:
+    artifact = trial.artifact
+    if not (artifact.mistake and trial.outcome.stage == "run"):
+        return trial
+    return replace(trial, artifact=replace(artifact, inputs=mistaken(artifact.inputs, artifact.mistake)))
 
 
 def _did(outcome: Outcome) -> str:

@@ -14,7 +14,7 @@ from archdiff.generators import artifact
 from archdiff.harness import compare
 from archdiff.harness.casefiles import script
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest import adapter, runs, values
+from archdiff.harness.guest import adapter, mistakes, runs, values
 
 HEAD = '''"""Exits with 0 if the runtime gets the model in this folder right. Needs only numpy and the runtime.
 
@@ -28,6 +28,12 @@ CASE = {case}
 ACTIONS = {
     "run": "return runs(tool, job, before)",
     "convert": "tool.convert(job)\n    return []",
+    "call wrongly": """loaded = tool.load(job)
+    try:
+        call_wrongly(tool, loaded, job)
+    except Exception as error:
+        print(f"It refuses the call, as it should: {error}")
+    return []""",
 }
 PERFORM = """
 def perform(job, before):
@@ -62,12 +68,13 @@ def repro_text(trial: Trial, folder: str, sets: list[dict[str, Any]]) -> str:
     case = {"folder": folder, "files": list(request.files), "sets": sets, "readings": readings}
     case |= {"dtypes": [each.dtype.name for each in trial.artifact.expected], "layouts": trial.artifact.layouts}
     head = HEAD.format(tool=tool.__name__, case=pprint.pformat(case | {"job": job}, width=110, sort_dicts=False))
-    return head + _program(tool, request.type) + MAIN  # type: ignore[arg-type]
+    action = "call wrongly" if "mistake" in request.options and request.type == "run" else request.type
+    return head + _program(tool, action) + MAIN  # type: ignore[arg-type]
 
 
 @cache
 def _program(tool: type[adapter.Tool], action: str) -> str:
-    modules = [values, artifact, compare, adapter, runs, script]
+    modules = [values, artifact, compare, adapter, mistakes, runs, script]
     modules += [sys.modules[base.__module__] for base in reversed(tool.__mro__[:-1])]
     tail = PERFORM.format(tool=tool.__name__, action=ACTIONS[action])
     sources = (OWN_IMPORT.sub("", inspect.getsource(module)) for module in dict.fromkeys(modules))

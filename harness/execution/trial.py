@@ -11,6 +11,7 @@ import numpy as np
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.compare import Comparison, compare
 from archdiff.harness.config.targets import NATIVE, Target
+from archdiff.harness.execution.bad_calls import of_bad_call
 from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.symptoms import HEAP_CHECK, outline
@@ -60,6 +61,8 @@ class Trial:
 
     @cached_property
     def comparison(self) -> Comparison | None:
+        if "mistake" in self.request.options and self.outcome.stage == "run":
+            return of_bad_call(self.outcome)
         if self.outcome.status != "ok":
             return None
         expected, actual = self.artifact.layouts, self.outcome.runs[-1].layouts

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from archdiff.harness.guest.adapter import Job, Placement, Runtime
+from archdiff.harness.guest.mistakes import call_wrongly
 from archdiff.harness.guest.values import Layout, Value, flatten
 
 RACE_RUNS, RACE_SECONDS, RACE_RESULTS = 32, 0.5, 4
@@ -18,6 +19,10 @@ RACE_RUNS, RACE_SECONDS, RACE_RESULTS = 32, 0.5, 4
 SECOND_RUN_SECONDS = 10
 Run = tuple[int, list[Layout] | None, list[np.ndarray]]
 """The number of a set of inputs, and its outputs."""
+
+
+def _call(runtime: Runtime, loaded: Any, job: Job) -> Sequence[Any]:
+    return runtime.run(loaded, job)
 
 
 def runs(
@@ -28,7 +33,7 @@ def runs(
     placed: Callable[[Placement], object] = str,
 ) -> Iterator[Run]:
     """The sets in `before` come first. A result is left out if the same set has given it already."""
-    loaded = None
+    loaded, run = None, call_wrongly if "mistake" in job.options else _call
     for index, inputs in enumerate([*before, job.inputs]):
         each = job if index == len(before) else replace(job, inputs=inputs)
         seen, started = list[Any](), time.monotonic()
@@ -42,7 +47,7 @@ def runs(
             enter("run")
             # A runtime may write into its inputs, and an output may be a view of memory that goes with the model.
             fed = replace(each, inputs=copy.deepcopy(inputs)) if job.threads > 1 else each
-            layouts, views = flatten(runtime.run(loaded, fed))
+            layouts, views = flatten(run(runtime, loaded, fed))
             tensors = [np.array(view) for view in views]
             if fresh and "device" in job.options:
                 placed(runtime.placement(loaded, each))

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from archdiff.generators.artifact import Inexpressible
 from archdiff.generators.draw import Draw, can_draw
-from archdiff.generators.families import AIMED, FAMILIES, ONLY_DIALECT, OPEN_FAMILIES, STEERED
+from archdiff.generators.families import AIMED, ONLY_DIALECT, OPEN_FAMILIES, STEERED, USUAL_FAMILIES
 from archdiff.generators.focus import NEWEST_OPSET, Focus
 from archdiff.generators.steering import Steering
 from archdiff.harness.errors import HarnessError
@@ -34,7 +34,7 @@ class Aim:
     spreads_large: bool = True
     """Whether a large model goes on several threads. It does unless the user names the counts."""
 
-    usual: tuple[str, ...] = tuple(FAMILIES)
+    usual: tuple[str, ...] = USUAL_FAMILIES
 
     @property
     def chosen(self) -> tuple[str, ...]:
