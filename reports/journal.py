@@ -7,12 +7,13 @@ import json
 import threading
 import uuid
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
-from archdiff.reports.folder import CHECKPOINT, JOURNAL, RESULTS, claim, job_folders
+from archdiff.reports.folder import CHECKPOINT, JOURNAL, RESULTS, claim, job_folders, remove_views, retire
 from archdiff.reports.matrix import cells_of
 from archdiff.reports.results import Answer, Cell, Finding, Gap, Report, Result
 
@@ -24,14 +25,20 @@ _KINDS: dict[str, type] = {"result": Result, "finding": Finding, "gap": Gap, "an
 class Journal:
     """A line for each result, finding, gap and answer. The tallies have a file of their own, which never grows."""
 
-    def __init__(self, folder: Path | str) -> None:
+    def __init__(self, folder: Path | str, baseline: Sequence[Finding] = ()) -> None:
+        """It holds the baseline, which may have come from the very report that it replaces."""
         self.folder = Path(folder)
         claim(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._run = uuid.uuid4().hex
         self._lock = threading.Lock()
         header = {"journal": VERSION, "run": self._run, "supersedes": fingerprints(self.folder)}
-        write_atomically(self.folder / JOURNAL, json.dumps(header) + "\n", durable=False)
+        header |= {"remembered": to_json(list(baseline))} if baseline else {}
+        try:
+            remove_views(self.folder)
+            write_atomically(self.folder / JOURNAL, json.dumps(header) + "\n", durable=bool(baseline))
+        finally:
+            retire(self.folder)
         self._file = (self.folder / JOURNAL).open("ab", buffering=0)
 
     def add(self, entry: Result | Finding | Gap | Answer) -> None:
@@ -96,6 +103,7 @@ def recover(folder: Path) -> tuple[Report, dict[str, str]]:
     try:
         header = parse(lines[0] if lines else b"")
         check_version(header, "journal", VERSION)
+        baseline = from_json(list[Finding], header.get("remembered", []))
     except ReportError as error:
         raise ReportError(f"cannot read {path}: {error}") from None
     entries: list[Any] = []
@@ -112,6 +120,7 @@ def recover(folder: Path) -> tuple[Report, dict[str, str]]:
     report.cells = cells_of(report)
     findings = {entry.id: entry for entry in entries if isinstance(entry, Finding)}
     report.findings = [_recounted(finding, report.cells) for finding in findings.values()]
+    report.remembered = [finding for finding in baseline if finding.id not in findings]
     summary = report.summary
     summary.complete = False
     summary.models = max(summary.models, len({result.case for result in report.results}))

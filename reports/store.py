@@ -7,9 +7,9 @@ from pathlib import Path
 
 from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
 from archdiff.reports.combine import merge, preference
-from archdiff.reports.folder import JOURNAL, RESULTS, claim
+from archdiff.reports.folder import JOURNAL, PREVIOUS, RESULTS, claim
 from archdiff.reports.journal import Journal, fingerprints, recover, superseded
-from archdiff.reports.results import SCHEMA, Report
+from archdiff.reports.results import SCHEMA, Report, Summary
 
 __all__ = ["Journal", "ReportError", "case_folders", "from_json", "load", "load_parts", "save", "to_json"]
 
@@ -23,6 +23,7 @@ def save(report: Report, folder: Path | str) -> Path:
     if older := fingerprints(folder):
         document["supersedes"] = older
     write_atomically(folder / RESULTS, json.dumps(document) + "\n")
+    (folder / PREVIOUS).unlink(missing_ok=True)
     return folder / RESULTS
 
 
@@ -63,6 +64,9 @@ def _folder(folder: Path) -> list[tuple[Path, Report]]:
     try:
         saved, covered = _results(folder / RESULTS)
     except (FileNotFoundError, ReportError):
+        if not present and (folder / PREVIOUS).exists() and not (folder / RESULTS).exists():
+            earlier = _results(folder / PREVIOUS)[0]  # the run that set it aside could write nothing
+            return [(folder, Report(Summary(complete=False), remembered=[*earlier.findings, *earlier.remembered]))]
         if not present:
             raise
     else:

@@ -19,6 +19,7 @@ from archdiff.harness.guest.values import Value
 from archdiff.harness.models.kind import Files
 from archdiff.harness.models.kinds import kind_of
 from archdiff.reports.results import Answer, Finding
+from archdiff.reports.swap import write_folder
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,8 @@ def _write(folder: Path, case: str, files: Files) -> Path:
             place = folder / (name if number == 1 else f"{name}-{number}")
             if place.is_symlink() or (place.exists() and not _holds(place, files)):
                 continue
-            for file, data in files.items():
-                if not (place / file).exists():
-                    (place / file).parent.mkdir(parents=True, exist_ok=True)
-                    (place / file).write_bytes(data)
+            if not place.exists():
+                write_folder(place, files)
             break
     except OSError as error:
         raise UsageError(f"Cannot write to --fix {folder}: {error.strerror}. Name another folder.") from error

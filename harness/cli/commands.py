@@ -19,6 +19,7 @@ from archdiff.harness.running import replay as replaying
 from archdiff.harness.running.fuzz import fuzz
 from archdiff.harness.running.plan import select
 from archdiff.harness.triage import known
+from archdiff.reports.folder import claim, locked, retire
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_status
@@ -63,8 +64,15 @@ def accept(arguments: Namespace) -> int:
 
 def merge(arguments: Namespace) -> int:
     folder = arguments.report_dir or DEFAULT_REPORT_DIR
-    report = merge_folders(arguments.reports, folder)
-    write_reports(report, folder)
+    claim(folder)
+    with locked(folder):
+        try:
+            report = merge_folders(arguments.reports, folder)
+            write_reports(report, folder)
+        except OSError:
+            if not any(each.resolve().is_relative_to(folder.resolve()) for each in arguments.reports):
+                retire(folder)
+            raise
     return _show(report, folder)
 
 

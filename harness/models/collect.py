@@ -22,7 +22,7 @@ from archdiff.harness.models.onnx.test_data import read_value
 from archdiff.harness.models.reading import read_tensors
 from archdiff.harness.models.savedmodel import SAVED_MODEL
 from archdiff.harness.models.tolerance import Bar
-from archdiff.reports.folder import MANIFEST, own_entries
+from archdiff.reports.folder import MANIFEST, own_files
 
 DATA_SETS = "test_data_set_*"
 NEVER_MODELS = (".git", ".hg", ".svn", "__MACOSX", "__pycache__")
@@ -95,7 +95,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Found]:
     data_sets = {*folder.glob(DATA_SETS)}
     if (folder / MANIFEST).is_file():
         yield Found(_name(folder), folder)
-        children -= {*own_entries(folder)} or children
+        children -= {folder / path.relative_to(folder).parts[0] for path in own_files(folder)} or children
     elif (folder / SAVED_MODEL).exists():
         yield Found(_name(folder), folder)
         children -= {folder / name for name in BESIDE_A_SAVED_MODEL}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import multiprocessing
 import multiprocessing.connection
@@ -25,7 +26,8 @@ from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.replay import run_case, stored_route
 from archdiff.harness.running.run import Run, recorded_run
 from archdiff.reports.codec import ReportError
-from archdiff.reports.folder import claim, clear_jobs, job_folders
+from archdiff.reports.folder import claim, clear_jobs, job_folders, locked, read_case_files, write_case
+from archdiff.reports.journal import Journal
 from archdiff.reports.matrix import compared
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Part, Report
@@ -53,7 +55,10 @@ def fuzz(
     budget = Budget(selection.seed, examples or (None if seconds else DEFAULT_EXAMPLES), seconds)
     work = _Work(selection, budget.part(number - 1, parts), folder, remember, selection.part("run"))
     if jobs > 1:
-        return _in_jobs(work, jobs)
+        for each in (folder, *(folder / "jobs" / str(number) for number in range(jobs))):
+            claim(each)
+        with locked(folder), contextlib.closing(Journal(folder, selection.known.baseline)):
+            return _in_jobs(_with_baseline_out_of_jobs(work), jobs)
     display = Display()
     with recorded_run(selection, folder, display, work.part) as run:
         campaign = _campaign(run, work)
@@ -103,6 +108,16 @@ def _tell(update: Update, budget: Budget, models: int, spent: float, findings: i
         update(f"{models} models, {models / spent:.1f}/s, {findings} findings, {minutes}:{seconds:02} left", done)
 
 
+def _with_baseline_out_of_jobs(work: _Work) -> _Work:
+    """A killed run's cases are in its jobs' folders, which are about to be cleared."""
+    baseline, cases = work.selection.baseline, dict(work.selection.baseline.cases)
+    for finding, case in baseline.cases.items():
+        if case.resolve().is_relative_to((work.folder / "jobs").resolve()):
+            cases[finding] = work.folder / "findings" / finding
+            write_case(cases[finding], read_case_files(case))
+    return replace(work, selection=replace(work.selection, baseline=replace(baseline, cases=cases)))
+
+
 def _in_jobs(work: _Work, count: int) -> Report:
     """Each job is a shard in a process of its own. The first builds what is missing, while the others wait."""
     context, folder, started = multiprocessing.get_context("spawn"), work.folder, time.monotonic()
@@ -115,8 +130,6 @@ def _in_jobs(work: _Work, count: int) -> Report:
         )
         for number in range(count)
     ]
-    for each in (work, *shares):
-        claim(each.folder)
     clear_jobs(folder)
     tallies = [context.RawArray("d", 3) for _ in shares]
     jobs = [context.Process(target=_job, args=(shares[n], tallies[n], n == 0, os.getpid())) for n in range(count)]

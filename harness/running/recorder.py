@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.combine import joined, joined_cells, merge, preference
-from archdiff.reports.folder import write_case
+from archdiff.reports.folder import claim, locked, write_case
 from archdiff.reports.journal import Journal
 from archdiff.reports.matrix import compared
 from archdiff.reports.merge import replay_command
@@ -96,13 +96,16 @@ class Recorder:
 
 
 class FolderRecorder(Recorder):
-    def __init__(self, folder: Path, part: Part, only_port: bool = False) -> None:
+    def __init__(self, folder: Path, part: Part, only_port: bool = False, baseline: Sequence[Finding] = ()) -> None:
         super().__init__()
         self.summary.fail_on = "port" if only_port else "any"
         self.folder, self.summary.parts = folder, [part]
         self._started = self._checkpointed = time.monotonic()
-        with self._disk():
-            self._journal = Journal(folder)
+        with self._disk(), contextlib.ExitStack() as held:
+            claim(folder)
+            held.enter_context(locked(folder))
+            self._journal = held.enter_context(contextlib.closing(Journal(folder, baseline)))
+            self._held = held.pop_all()
 
     def checkpoint(self, coverage: Callable[[], dict[str, dict[str, int]]] | None = None) -> None:
         if coverage:
@@ -125,7 +128,7 @@ class FolderRecorder(Recorder):
         report.findings.sort(key=lambda finding: not finding.is_ports)
         self.summary.seconds = round(time.monotonic() - self._started, 2)
         self.summary.parts = [replace(self.summary.parts[0], compared=any(map(compared, report.cells)))]
-        with self._disk(), contextlib.closing(self._journal):
+        with self._disk(), self._held:
             write_reports(report, self.folder)
         return report
 

@@ -121,7 +121,7 @@ class Run:
 @contextmanager
 def recorded_run(selection: Selection, folder: Path, display: Display, part: Part) -> Iterator[Run]:
     """However the block ends, the guests end and the results so far are written. An interruption ends it quietly."""
-    recorder = FolderRecorder(folder, part, selection.only_port)
+    recorder = FolderRecorder(folder, part, selection.only_port, selection.known.baseline)
     run = replace(Run.open(selection.settings, display, selection.known, selection.only_port), recorder=recorder)
     try:
         yield run

@@ -147,7 +147,7 @@ class Tally:
     """The controller's report."""
 
     def __init__(self, selection: Selection, folder: Path) -> None:
-        self.recorder = FolderRecorder(folder, selection.part("pytest"), selection.only_port)
+        self.recorder = FolderRecorder(folder, selection.part("pytest"), selection.only_port, selection.known.baseline)
         self._known = selection.known
         self.recorder.summary.seeds = [selection.seed]
         self._models: set[str] = set()
