@@ -63,11 +63,13 @@ def _list(metavar: str, help: str) -> dict[str, Any]:
 WHERE: dict[str, dict[str, Any]] = {
     "arch": _list(
         "LIST",
-        "native, x86_64, s390x, aarch64, ppc64le, riscv64, armv7, all, or a target from the settings; "
+        "native, x86_64, s390x, aarch64, ppc64le, riscv64, armv7, all, wasm32, or a target from the settings; "
         "add a CPU model as in x86_64:Haswell",
     ),
     "runtime": _list(
-        "LIST", "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, or all; add a release as in tvm==0.27.0"
+        "LIST",
+        "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, all, dl4j or dl4j-graphrunner; "
+        "add a release as in tvm==0.27.0",
     ),
     "engine": {"type": str.lower, "choices": ENGINES, "help": "default: docker if it answers"},
     "settings": {"type": Path, "metavar": "FILE", "help": "default: archdiff.toml, if there is one"},
@@ -88,7 +90,7 @@ REPORTING: dict[str, dict[str, Any]] = {
     "fail-on": {"type": str.lower, "choices": ("any", "port"), "help": "port: only what the control does not share"},
 }
 GENERATION: dict[str, dict[str, Any]] = {
-    "family": _list("LIST", "such as random, fusion, large, ml or transformer, or all"),
+    "family": _list("LIST", "such as random, fusion, large, ml, transformer or bad-call, or all"),
     "op": _list("LIST", "only models around these ops, such as Conv,MatMul"),
     "size": {"type": str.lower, "choices": ("small", "large"), "help": "large: for blocked and threaded kernels"},
     "examples": {"type": positive, "metavar": "N", "help": "models in all (default: 200), or in each pytest test (20)"},

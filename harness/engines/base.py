@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+import signal
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -27,6 +28,8 @@ GUEST_ENV = {
     "LANG": "C.UTF-8",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    # From 1.29 on, importing onnxruntime stores a device id and contacts its maker.
+    "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
 }
@@ -101,7 +104,9 @@ class Channel(ABC):
     def take(self, size: int, deadline: float) -> bytes:
         while len(self._received) < size:
             if self._ended:
-                raise ChannelLost("it ended")
+                status = self._exit_status()
+                fatal = next((each.name for each in signal.Signals if status in (-each, 128 + each)), None)
+                raise ChannelLost(f"it died of {fatal}" if fatal else "it ended")
             if time.monotonic() > deadline:
                 raise ChannelLost("it stopped answering")
             background.check()
@@ -140,6 +145,10 @@ class Channel(ABC):
             pass
         except OSError:
             self._unsent.clear()  # reading will find the end, after the guest's last words
+
+    def _exit_status(self) -> int | None:
+        """Once it has ended, and where that can be known."""
+        return None
 
     def _add_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-STDERR_TAIL:]

@@ -78,6 +78,8 @@ class DockerEngine:
                 network_disabled=True,
                 host_config=self._api.create_host_config(
                     auto_remove=True,
+                    # A container's first process ignores its own signals, so a QEMU whose guest died would hang.
+                    init=True,
                     network_mode="none",
                     cap_drop=["ALL"],
                     security_opt=["no-new-privileges"],
@@ -178,6 +180,11 @@ class ContainerChannel(Channel):
             else:
                 self._add_stderr(bytes(self._multiplexed[STREAM_HEADER.size : end]))
             del self._multiplexed[:end]
+
+    def _exit_status(self) -> int | None:
+        with contextlib.suppress(DockerException, OSError):  # it may be gone already
+            return int(self._api.wait(self.container, timeout=5)["StatusCode"])
+        return None
 
     def _write(self, data: memoryview) -> int:
         try:

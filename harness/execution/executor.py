@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,14 +17,33 @@ from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
 from archdiff.harness.execution.session import Session, Ticket
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest.adapter import CPU, Tool
+from archdiff.harness.guest.adapter import CPU, Placement, Tool
 from archdiff.harness.guest.values import Value, is_narrow
+from archdiff.harness.models.precision import WINOGRAD
 
 SLOW_FACTOR = 10
 BYTES_PER_TIMEOUT = 2 << 20
 EMULATION_FACTOR = 500
 MAX_REPLY = 4 << 30
+SETS_A_LOAD = 20_000
+"""More might not fit into a request's header."""
+SHORT_HISTORY = 16
 Conversion = tuple[Session, Ticket]
+
+
+@dataclass(frozen=True)
+class Prefix(Sequence[Mapping[str, Value]]):
+    """The first sets, without a copy: one for each set would take quadratic memory."""
+
+    sets: tuple[Mapping[str, Value], ...]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self.length)[index]
+        return tuple(self.sets[each] for each in chosen) if isinstance(chosen, range) else self.sets[chosen]
 
 
 @dataclass(frozen=True)
@@ -47,7 +67,16 @@ class Pending:
 
     def _judged(self, request: Request, outcome: Outcome) -> Trial:
         outcome = devices.unless_fallen_back(outcome, self.trial.route.device)
-        return _worst(replace(self.trial, request=request, outcome=outcome))
+        trial = replace(self.trial, request=request, outcome=outcome)
+        if _may_use_winograd(trial):
+            trial = replace(trial, outcome=replace(outcome, placement=Placement(1, 1, WINOGRAD)))
+        return _worst(trial)
+
+
+def _may_use_winograd(trial: Trial) -> bool:
+    route, has_convolution = trial.route, any("conv" in op.lower() for op in trial.artifact.ops)
+    is_on = route.optimized and "Winograd" in {*route.runtime.passes} - {*route.disabled_passes}
+    return is_on and has_convolution and trial.outcome.status == "ok" and not trial.outcome.placement
 
 
 def _worst(trial: Trial) -> Trial:
@@ -97,18 +126,24 @@ class Executor:
         """Runs one model's sets of inputs on one load. If that ends early, the last set's trial is the only one."""
         if len(artifacts) > 1 and not route.runtime.reusable:
             return [self.run(route, artifact) for artifact in artifacts]
+        if len(artifacts) > SETS_A_LOAD:
+            first = self.run_all(route, artifacts[:SETS_A_LOAD])
+            rest = self.run_all(route, artifacts[SETS_A_LOAD:]) if len(first) == SETS_A_LOAD else []
+            return first + rest if len(first + rest) == len(artifacts) else rest or first
         sets = tuple(artifact.inputs for artifact in artifacts)
-        chained = [replace(artifact, before=sets[:index]) for index, artifact in enumerate(artifacts)]
         room = sum(map(_reply_bytes, artifacts[:-1]))
-        whole = self.submit(route, chained[-1], room=room).result()
+        whole = self.submit(route, replace(artifacts[-1], before=sets[:-1]), room=room).result()
         if whole.outcome.declined and not whole.fell_back and len(artifacts) > 1:
             return [self.run(route, artifact) for artifact in artifacts]
         if whole.outcome.status != "ok":
             return [whole]
-        trials = []
-        for index, artifact in enumerate(chained):
+        trials, runs = [], defaultdict(list)
+        for run in whole.outcome.runs:
+            runs[run.set].append(run)
+        for index, alone in enumerate(artifacts):
+            artifact = replace(alone, before=cast(Any, Prefix(sets, index)) if index > SHORT_HISTORY else sets[:index])
             request = replace(whole.request, inputs=artifact.inputs, before=artifact.before)
-            outcome = replace(whole.outcome, runs=[run for run in whole.outcome.runs if run.set == index])
+            outcome = replace(whole.outcome, runs=runs[index])
             trials.append(_worst(replace(whole, artifact=artifact, request=request, outcome=outcome)))
         return trials
 
@@ -189,7 +224,8 @@ def _run_request(route: Route, artifact: Artifact, trace: bool = False) -> Reque
         artifact.outputs,
         [each.value.ndim for each in tensors],
         route.optimized,
-        route.options,
+        # A worker asks in which precision a model ran only if a device is named.
+        ({"device": CPU} if "precision" in route.runtime.axes else {}) | route.options | artifact.options,
         trace=trace,
         output_dtypes=[each.dtype.name for each in tensors],
         before=artifact.before,

@@ -72,7 +72,7 @@ class Matrix:
         if self.all_runtimes:
             return everything
         if self.formats:
-            everything = [each for each in everything if any(f.read_as in each.formats for f in self.formats)]
+            everything = [each for each in everything if any(_is_own(f, each) for f in self.formats)]
         if target.is_native or target.build.libraries:
             return [each for each in everything if not why_missing(target, each)] or everything[:1]
         places = ("everywhere", "images") if target.has_debians_runtimes else ("everywhere",)
@@ -125,8 +125,14 @@ class Matrix:
         for format in self.formats or FORMATS.values():
             # A runtime's own saved formats are most of what a producer is for.
             saved = self.producers and not format.is_direct
-            if format.read_as in runtime.formats and (self.formats or self.all_formats or format.by_default or saved):
+            is_usual = _is_own(format, runtime) and (self.all_formats or format.by_default or saved)
+            if format.read_as in runtime.formats and (self.formats or is_usual):
                 yield from self.variants(Route(runtime, target, format))
+
+
+def _is_own(format: Format, runtime: type[Runtime]) -> bool:
+    """Generated models reach a runtime in one of its `formats_on_request` only if both are named."""
+    return format.read_as in runtime.formats and format.read_as not in getattr(runtime, "formats_on_request", ())
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import resource
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from archdiff.harness.guest.adapter import Job, Runtime
+
+ROOM, ROOM_A_BYTE = 1 << 30, 32
+"""It keeps every tensor, and a second opinion is not worth all the memory that a runtime may have."""
 
 
 class OnnxReference(Runtime):
@@ -26,5 +30,12 @@ class OnnxReference(Runtime):
         return self.onnx.reference.ReferenceEvaluator(model)
 
     def run(self, loaded: Any, job: Job) -> Sequence[Any]:
-        with np.errstate(all="ignore"):
-            return loaded.run(list(job.outputs) or None, dict(job.inputs))
+        size = sum(map(len, job.files.values())) + sum(getattr(each, "nbytes", 0) for each in job.inputs.values())
+        usual = resource.getrlimit(resource.RLIMIT_DATA)
+        if usual[0] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_DATA, (ROOM + ROOM_A_BYTE * size, usual[1]))
+        try:
+            with np.errstate(all="ignore"):
+                return loaded.run(list(job.outputs) or None, dict(job.inputs))
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, usual)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -80,9 +81,15 @@ def _precision(device: str, settings: Mapping[str, str]) -> str:
     on = {name for name, value in settings.items() if value.lower() in ("1", "true")}
     if on & {"trt_bf16_enable", "migraphx_bf16_enable"}:
         return "bfloat16"
-    if on & {"trt_fp16_enable", "migraphx_fp16_enable"} or settings.get("precision", "").upper() == "FP16":
+    off = {name for name, value in settings.items() if value.lower() in ("0", "false")}
+    is_accelerator = device == "openvino" and re.search("GPU|NPU", settings.get("device_type", "").upper())
+    if (
+        on & {"trt_fp16_enable", "migraphx_fp16_enable"}
+        or settings.get("precision", "FP16" if is_accelerator else "").upper() == "FP16"
+        or (device == "qnn" and "enable_htp_fp16_precision" not in off)
+    ):
         return "float16"
-    return "tf32" if device == "tensorrt" or (device == "cuda" and settings.get("use_tf32", "1") != "0") else "float32"
+    return "tf32" if device == "tensorrt" or (device == "cuda" and "use_tf32" not in off) else "float32"
 
 
 class OnnxRuntimeLibrary(Tool):
@@ -96,6 +103,7 @@ class OnnxRuntimeLibrary(Tool):
         return Needs(debian=("python3-onnxruntime", "python3-ml-dtypes"))
 
     def start(self) -> str:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or the import stores a device id and contacts its maker
         import onnxruntime
 
         self.ort = onnxruntime
@@ -150,7 +158,16 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         set_up = cls.code_for(job.format, job.optimize, {"threads": job.threads}).splitlines()[:-1]
         session = f'onnxruntime.InferenceSession({next(iter(job.files))!a}, options, ["CPUExecutionProvider"])'
         run = f"outputs = session.run({list(job.outputs)!a}, inputs)"
-        return "\n".join(["import onnxruntime", "", *set_up, f"session = {session}", run])
+        return "\n".join(
+            [
+                'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
+                "import onnxruntime",
+                "",
+                *set_up,
+                f"session = {session}",
+                run,
+            ]
+        )
 
     @classmethod
     def device_named(cls, spelling: str) -> str:

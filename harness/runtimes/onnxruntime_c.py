@@ -100,6 +100,7 @@ class _Api:
 
 class OnnxRuntimeC(OnnxRuntime):
     def start(self) -> str:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         api = self._api = _Api(os.environ["ARCHDIFF_LIBRARY"])
         self._environment = api.get(c_void_p, "CreateEnv", FATAL_ONLY, b"archdiff")
         api.call("DisableTelemetryEvents", self._environment)

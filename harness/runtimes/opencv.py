@@ -27,6 +27,9 @@ ON_IMAGES = ("ResizeBilinear", "ResizeNearestNeighbor", "LRN")
 """They have no data_format, since they know only NHWC."""
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "Pack")
 """What is known of their input's layout says nothing about their output's."""
+READERS = {"onnx": "ONNX", "graphdef": "Tensorflow", "caffe": "Caffe", "tflite": "TFLite"}
+IMAGES_LAST = ("graphdef", "tflite")
+WINOGRAD = "Winograd"
 MAX_CONVENTIONS = 15
 LONG_VECTOR = 10_000
 """Its square in float32 is 400 MB."""
@@ -113,7 +116,9 @@ class Blob(np.ndarray):
 
 class OpenCV(Runtime):
     name = "opencv"
-    formats = ("onnx", "graphdef", "caffe")
+    formats = ("onnx", "graphdef", "caffe", "tflite")
+    formats_on_request = ("tflite",)
+    passes = (WINOGRAD,)
     modules = ("cv2",)
     extra = "opencv"
     fork_safe = True
@@ -135,6 +140,7 @@ class OpenCV(Runtime):
         """Where no node states a layout, some of its layers take four axes for NCHW and others take them as written."""
         images = {name.partition(":")[0] for name, rank in ranks.items() if rank == 4}
         parts = _without_layout(next(iter(files.values()))) if format == "graphdef" and images else ()
+        parts = [{name} for name in sorted(images)] if format == "tflite" else parts  # no TFLite op states one
         groups = [sorted(part & images) for part in parts if part & images]
         choices = (each for size in range(len(groups), 0, -1) for each in itertools.combinations(groups, size))
         return [{"as_written": list(itertools.chain(*each))} for each in itertools.islice(choices, MAX_CONVENTIONS)]
@@ -159,15 +165,17 @@ class OpenCV(Runtime):
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
         threads = [f"cv2.setNumThreads({options['threads']})"] if "threads" in options else []
-        return "\n".join([*threads, *([] if optimize else ["net.enableFusion(False)"])])
+        fusion = [] if optimize else ["net.enableFusion(False)"]
+        winograd = ['if hasattr(net, "enableWinograd"):', "    net.enableWinograd(False)"]
+        return "\n".join([*threads, *fusion, *([] if _allows_winograd(optimize, options) else winograd)])
 
     @classmethod
     def usage(cls, job: Job) -> str:
         def as_nchw(name: str, rank: int | None) -> bool:
             as_written = job.options.get("as_written", ())
-            return job.format == "graphdef" and rank == 4 and name.partition(":")[0] not in as_written
+            return job.format in IMAGES_LAST and rank == 4 and name.partition(":")[0] not in as_written
 
-        reader = {"onnx": "ONNX", "graphdef": "Tensorflow", "caffe": "Caffe"}[job.format]
+        reader = READERS[job.format]
         lines = ["import cv2", "", f"net = cv2.dnn.readNetFrom{reader}({', '.join(map(ascii, job.files))})"]
         lines += cls.code_for(job.format, job.optimize, job.options).splitlines()
         if any(data.ndim == 3 for data in job.inputs.values()):  # it would take the last axis for channels
@@ -176,7 +184,7 @@ class OpenCV(Runtime):
             blob = ".transpose(0, 3, 1, 2).copy()" if as_nchw(name, data.ndim) else ".view(Blob)" * (data.ndim == 3)
             lines.append(f"net.setInput(inputs[{name!a}]{blob}, {name.removesuffix(':0')!a})")
         names = [_last_writer(job.data, n) if job.format == "caffe" else n.removesuffix(":0") for n in job.outputs]
-        is_last = job.format == "graphdef" and len(names) == 1  # the importer may drop its name
+        is_last = job.format in IMAGES_LAST and len(names) == 1  # the importer may drop its name
         lines.append("outputs = [net.forward()]" if is_last else f"outputs = list(net.forward({names!a}))")
         for index, (name, rank) in enumerate(zip(job.outputs, job.output_ranks, strict=False)):
             if as_nchw(name, rank):
@@ -238,16 +246,14 @@ class OpenCV(Runtime):
             sources = [str(job.path())]
         if job.format == "caffe" and not hasattr(dnn, "readNetFromCaffe"):
             raise Unsupported("OpenCV 5 reads no Caffe")
-        reader = {"onnx": "readNetFromONNX", "graphdef": "readNetFromTensorflow", "caffe": "readNetFromCaffe"}
-        if not hasattr(dnn, reader[job.format]):
-            raise Unsupported(f"this OpenCV has no {reader[job.format]}")
+        if not hasattr(dnn, reader := f"readNetFrom{READERS[job.format]}"):
+            raise Unsupported(f"this OpenCV has no {reader}")
         with _honest_refusals(), _parser_complaints() if job.format == "caffe" else nullcontext():
-            net = getattr(dnn, reader[job.format])(*sources)
+            net = getattr(dnn, reader)(*sources)
         if "device" in job.options:
             self._use_opencl(net, job)
         net.enableFusion(job.optimize)
-        # Winograd convolution is documented to trade accuracy for speed.
-        if hasattr(net, "enableWinograd"):
+        if hasattr(net, "enableWinograd") and not _allows_winograd(job.optimize, job.options):
             net.enableWinograd(False)
         return net
 
@@ -261,7 +267,7 @@ class OpenCV(Runtime):
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         def images_last(name: str) -> bool:
-            return job.format == "graphdef" and name.partition(":")[0] not in job.options.get("as_written", ())
+            return job.format in IMAGES_LAST and name.partition(":")[0] not in job.options.get("as_written", ())
 
         image_ranks = (4, 5) if job.format == "graphdef" and b"NDHWC" in job.data else (4,)
         for name, data in job.inputs.items():
@@ -269,7 +275,9 @@ class OpenCV(Runtime):
             with _honest_refusals():
                 loaded.setInput(np.asarray(blob, order="C").view(Blob), name.removesuffix(":0"))
         names = [name.removesuffix(":0") for name in job.outputs] or loaded.getUnconnectedOutLayersNames()
-        if job.format == "graphdef" and not {*names} <= {*loaded.getLayerNames()}:
+        if job.format == "tflite":  # a fused activation becomes a layer of its own
+            names = [f"{name}/activ" if f"{name}/activ" in loaded.getLayerNames() else name for name in names]
+        if job.format in IMAGES_LAST and not {*names} <= {*loaded.getLayerNames()}:
             # The importer folds a last BiasAdd or Identity into the layer before it, and the name goes with it.
             names = loaded.getUnconnectedOutLayersNames()
             if len(job.outputs) != 1 or len(names) != 1:
@@ -282,6 +290,10 @@ class OpenCV(Runtime):
         moved = [image_ranks if images_last(name) else () for name in job.outputs or names]
         outputs = list(map(_normalized, outputs, ranks, moved))
         return list(map(_retyped, outputs, job.output_dtypes)) if job.output_dtypes and self._is_version_4 else outputs
+
+
+def _allows_winograd(optimize: bool, options: Mapping[str, Any]) -> bool:
+    return optimize and WINOGRAD not in options.get("disabled_passes", ())
 
 
 def _find_pocl() -> None:

@@ -35,12 +35,18 @@ NARROW_TYPES = {
     "u4": "uint4",
 }
 """The binding gives their bytes as an array of some other type."""
-CONFIGURATION = {
-    "EXECUTION_MODE_HINT": "ACCURACY",
-    "INFERENCE_PRECISION_HINT": "f32",
-    "NUM_STREAMS": 1,
-    "ENABLE_CPU_PINNING": False,
-}
+ONE_STREAM = {"NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+"""The first is the default too. Pinned workers would all crowd onto one core."""
+IN_FLOAT32 = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
+WITH_BODIES = ("If", "Loop", "TensorIterator")
+"""The compiled graph does not show the types inside them."""
+PRECISIONS = {"bf16": "bfloat16", "f16": "float16"}
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    device, options = job.device
+    threads = {**ONE_STREAM, "INFERENCE_NUM_THREADS": job.threads} if device == CPU else {}
+    return threads | ({} if job.optimize else IN_FLOAT32) | options
 
 
 def _import_openvino() -> Any:
@@ -66,14 +72,14 @@ def _honest_refusals() -> Iterator[None]:
 
 
 class OpenVINO(Runtime):
-    """It has no documented way to switch its graph transformations off."""
+    """`Job.optimize` is its default: bfloat16 or float16 where the CPU has that. Its graph is always transformed."""
 
     name = "openvino"
     formats = ("onnx", "graphdef", "savedmodel", "tflite", "caffe")
     modules = ("openvino",)
     extra = "openvino"
-    reusable = True
-    axes = ("threads", "device")
+    has_optimizer = reusable = True
+    axes = ("threads", "device", "precision")
     first_choice = False  # the formats that it reads are all other runtimes' own
 
     @classmethod
@@ -97,7 +103,8 @@ class OpenVINO(Runtime):
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
-        return f'compiled = core.compile_model(model, "CPU", {{"INFERENCE_NUM_THREADS": {options.get("threads", 1)}}})'
+        threads = {"INFERENCE_NUM_THREADS": options["threads"]} if "threads" in options else {}
+        return f"compiled = core.compile_model(model, 'CPU', {threads | ({} if optimize else IN_FLOAT32)})"
 
     @classmethod
     def usage(cls, job: Job) -> str:
@@ -105,14 +112,14 @@ class OpenVINO(Runtime):
             return ""
         path = "." if job.format == "savedmodel" else next(iter(job.files))
         suffix = ":0" if job.format == "graphdef" else ""
-        settings = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads}
         fed = [f"{name if ':' in name else name + suffix!a}: inputs[{name!a}]" for name in job.inputs]
         feeds = "{" + ", ".join(fed) + "}" if suffix else "inputs"
         wanted = [name if ":" in name else name + suffix for name in job.outputs]
         outputs = f"[results[name] for name in {wanted!a}]" if len(wanted) > 1 else "[results[0]]"
         return (
-            f"import openvino\n\nsettings = {settings}\n"
-            f'compiled = openvino.Core().compile_model({path!a}, "CPU", settings)\n'
+            'import sys\n\nsys.modules["openvino_telemetry"] = None  # or the import sends an event\n'
+            f"import openvino\n\nsettings = {_settings(job)}\n"
+            f"compiled = openvino.Core().compile_model({path!a}, {job.device[0].upper()!a}, settings)\n"
             f"results = compiled({'list(inputs.values())' if len(fed) == 1 else feeds})\noutputs = {outputs}"
         )
 
@@ -122,16 +129,15 @@ class OpenVINO(Runtime):
         return str(self.openvino.__version__).partition("-")[0]
 
     def load(self, job: Job) -> Any:
-        model, (device, options) = self._read(job), job.device
+        model, device = self._read(job), job.device[0]
         capabilities = self.core.get_property(device.upper(), "OPTIMIZATION_CAPABILITIES")
-        # The plugin would quietly compute it in the float32 that we ask for.
+        # The plugin would quietly compute it in a shorter type.
         if "FP64" not in capabilities and self._computes_float64(model):
             raise Unsupported(f"float64 is not among the {device.upper()} plugin's capabilities")
         if not model.outputs:
             raise LookupError("the model that OpenVINO has read has no outputs")
-        usual = {**CONFIGURATION, "INFERENCE_NUM_THREADS": job.threads} if device == CPU else {}
         with _honest_refusals():
-            return self.core.compile_model(model, device.upper(), usual | options)
+            return self.core.compile_model(model, device.upper(), _settings(job))
 
     @classmethod
     def device_named(cls, spelling: str) -> str:
@@ -146,8 +152,12 @@ class OpenVINO(Runtime):
         used = loaded.get_property("EXECUTION_DEVICES")
         there = job.device[0].upper().partition(".")[0] in str(used)
         hint = loaded.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        nodes = len(loaded.get_runtime_model().get_ops())
-        return Placement(nodes * there, nodes, {"f16": "float16", "bf16": "bfloat16"}.get(hint, "float32"))
+        nodes, is_cpu = loaded.get_runtime_model().get_ops(), job.device[0] == CPU
+        # The hint only allows the shorter type, and many small models stay in float32.
+        types = {port.get_element_type().get_type_name() for node in nodes for port in node.outputs()}
+        has_bodies = any(node.get_rt_info()["layerType"].astype(str) in WITH_BODIES for node in nodes if is_cpu)
+        precision = PRECISIONS.get(hint, "float32") if hint in types or has_bodies or not is_cpu else "float32"
+        return Placement(len(nodes) * there, len(nodes), precision)
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:
         request = loaded.create_infer_request()

@@ -25,7 +25,7 @@ _CONVERTER_LACKS = re.compile(
 _WRONG_TYPE = re.compile(r"error: (.*)'tfl\.(\w+)' op (?:operand|result) #\d+ must be .*tensor of")
 _REACHES_OUTSIDE = re.compile(
     r"PyFunc|^(Read|Write)File$|^MatchingFiles|^Save|^MergeV2Checkpoints$|Dataset|Reader|Writer|Rpc"
-    r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$"
+    r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$|^LoadAndRemapMatrix$|^GenerateVocabRemapping$"
 )
 """Ops that call Python, or touch files or the network."""
 _LAYERS_WITH_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "TensorFlowOpLayer")
@@ -60,6 +60,7 @@ class _TensorFlowTool(Tool):
     def _session(self, optimize: bool, threads: int = 1) -> Any:
         v1 = self.tf.compat.v1
         config = v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=1)
+        config.allow_soft_placement = True  # as in TensorFlow 2: a model that was trained on a GPU may name it
         # Grappler skips graphs with fewer than four nodes unless it is told otherwise.
         config.graph_options.rewrite_options.min_graph_nodes = -1
         if not optimize:
@@ -128,6 +129,7 @@ class TensorFlow(_TensorFlowTool, Runtime):
             )
         lines = cls.code_for(job.format, False, {}).splitlines()[:-1]
         lines[1:] = ["config.graph_options.rewrite_options.min_graph_nodes = -1"] if job.optimize else lines[1:]
+        lines.append("config.allow_soft_placement = True")
         lines.append(f"config.intra_op_parallelism_threads = {job.threads}")
         lines.append("with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:")
         if job.format == "graphdef":

@@ -289,7 +289,7 @@ class TFLite(Runtime):
                 loaded.allocate_tensors()
             for tensor, data in _fed(loaded, job):
                 if data.dtype.kind in "OSU":
-                    data = np.asarray(data, object)
+                    data = np.asarray(data, object) if data.ndim or self._library else _scalar_text(data.item())
                 else:
                     data = np.asarray(data, data.dtype.newbyteorder("="), order="C")
                 loaded.set_tensor(tensor["index"], data)
@@ -318,6 +318,13 @@ class TFLite(Runtime):
             for tensor in interpreter.get_input_details()
         ]
         return {"inputs": inputs, "outputs": [tensor["name"] for tensor in interpreter.get_output_details()]}
+
+
+def _scalar_text(text: str | bytes) -> np.ndarray:
+    """LiteRT's binding takes the address in a 0-d array of objects for its text, and numpy pads an empty one."""
+    if not text:
+        raise Declined("LiteRT's Python binding cannot be given an empty text as a scalar")
+    return np.array(text.encode(errors="surrogateescape") if isinstance(text, str) else text)
 
 
 def _fed(interpreter: Any, job: Job) -> list[tuple[dict[str, Any], np.ndarray]]:

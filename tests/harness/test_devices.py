@@ -103,7 +103,7 @@ def test_tflite_counts_the_nodes_that_xnnpack_took(executor):
 
 
 def test_openvino_takes_a_devices_options(executor):
-    result = on(executor, "openvino", "cpu:PERFORMANCE_HINT=LATENCY", DENSE)
+    result = on(executor, "openvino", "cpu:PERFORMANCE_HINT=LATENCY:INFERENCE_PRECISION_HINT=f32", DENSE)
     assert (result.verdict, result.outcome.placement.precision) == ("pass", "float32")
     assert "NO_SUCH_OPTION" in on(executor, "openvino", "cpu:NO_SUCH_OPTION=1", DENSE).detail
 
