@@ -12,6 +12,16 @@ from archdiff.generators.artifact import Bounded, Reading
 from archdiff.harness.guest.values import is_narrow, widened
 
 _TEXT_KINDS = "OSUT"
+LARGE = 1 << 20
+"""A tensor with more elements is judged in pieces, to save memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scattered(Bounded):
+    """Rounding may move a few elements by their whole bound, but not all of them."""
+
+    overall: float = np.inf
+    """The most that the errors' root mean square may be."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +52,36 @@ def wrong_elements(expected: Bounded, actual: np.ndarray) -> np.ndarray:
     actual = widened(np.asarray(actual))
     if expected.dtype.kind in _TEXT_KINDS:
         return np.asarray(_as_bytes(expected.value) != _as_bytes(actual))
-    value = expected.value
+    value, error = expected.value, expected.error
+    if isinstance(expected, Scattered) and _overall_error(expected, actual) > expected.overall:
+        error = np.minimum(0 if error is None else error, expected.overall)
+    if value.size <= LARGE:
+        return _outside(value, error, actual)
+    errors = np.broadcast_to(0 if error is None else error, value.shape).flat
+    pieces = (slice(start, start + LARGE) for start in range(0, value.size, LARGE))
+    marks = [_outside(value.flat[piece], errors[piece], actual.flat[piece]) for piece in pieces]
+    return np.concatenate(marks).reshape(value.shape)
+
+
+def root_mean_square(data: np.ndarray) -> float:
+    flat = np.ravel(data)
+    with np.errstate(all="ignore"):
+        return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64) / max(flat.size, 1)))
+
+
+def _overall_error(expected: Bounded, actual: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return root_mean_square(np.nan_to_num(_distance(expected.value, actual), posinf=0))
+
+
+def _outside(value: np.ndarray, error: np.ndarray | None, actual: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         right = actual == value
         if value.dtype.kind in "fc":
             right = right | (np.isnan(value) & (actual != actual))
-        if expected.error is not None:
-            near = np.isfinite(value) & (_distance(value, actual) <= expected.error)
-            right = right | near | np.isposinf(expected.error)
+        if error is not None:
+            near = np.isfinite(value) & (_distance(value, actual) <= error)
+            right = right | near | np.isposinf(error)
     return np.asarray(~right)
 
 
@@ -98,6 +130,9 @@ def _describe(expected: Bounded, actual: np.ndarray, wrong: np.ndarray) -> str:
         return f"{array.item(at):.{digits}g}" if array.dtype.kind == "f" else f"{array.item(at)!r:.80}"
 
     share = f"{np.count_nonzero(wrong)} of {wrong.size} elements differ"
+    if isinstance(expected, Scattered) and (overall := _overall_error(expected, actual)) > expected.overall:
+        share += f", by a root mean square of {overall:.2g} where rounding explains {expected.overall:.2g}"
+        bound = ""
     return f"{share}; at {list(at)} expected {show(expected.value)}{bound}, got {show(actual)}"
 
 

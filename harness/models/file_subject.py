@@ -35,6 +35,15 @@ class Values:
             self._lost.add(name)
         return {name: self.all[name] for name in names} if self.all.keys() >= {*names} else None
 
+    def around(self, nodes: Sequence[int]) -> dict[str, Value]:
+        """What those nodes take and give, as far as it can be had. Stored constants are not among it."""
+        wiring = self._net.wiring
+        made = {name for node in wiring.nodes for name in node.outputs if name}
+        names = made.intersection(
+            name for at in nodes for name in (*wiring.nodes[at].inputs, *wiring.nodes[at].outputs)
+        )
+        return {**self._artifact.inputs, **self._evaluated(range(max(nodes, default=-1) + 1), sorted(names))}
+
     @cached_property
     def all(self) -> dict[str, Value]:
         """Exposing every tensor stops fusion, so it is only ever done on the side that is trusted."""
@@ -53,7 +62,7 @@ class Values:
     def _evaluated(self, kept: Sequence[int], names: Sequence[str]) -> dict[str, Value]:
         used = {*self._net.wiring.cut(kept).used}
         inputs = {name: data for name, data in self._artifact.inputs.items() if name in used}
-        files = self._trusted and kept and self._net.write(Part(kept, inputs, {}, dict.fromkeys(names)))
+        files = kept and self._trusted and self._net.write(Part(kept, inputs, {}, dict.fromkeys(names)))
         if not (files and self._trusted):
             return {}
         values = self._trusted(Artifact(self._artifact.format, files, inputs, tuple(names), ())) or ()
@@ -85,6 +94,10 @@ class FileSubject(Subject):
     @property
     def size(self) -> int:
         return len(self._net.ops)
+
+    @property
+    def knows_all_values(self) -> bool:
+        return len(self._values[-1].all) > len(self._artifact.inputs)
 
     def cut(self, kept: Collection[int], keep_uses: bool = False) -> FileSubject | None:
         cut, whole = self._net.wiring.cut(kept, keep_uses), self._artifact

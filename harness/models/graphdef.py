@@ -17,10 +17,10 @@ from archdiff.generators.wiring import Wires, Wiring
 from archdiff.harness.errors import UsageError
 from archdiff.harness.guest.values import Value
 from archdiff.harness.models import limits
-from archdiff.harness.models.inputs import InputSpec
 from archdiff.harness.models.kind import Kind, ModelFiles, Rewrite, Swapped
 from archdiff.harness.models.net import Net, Part
 from archdiff.harness.models.reading import damaged, read_file
+from archdiff.harness.models.spec import InputSpec
 from archdiff.reports.results import SketchNode
 
 SOURCES = ("Const", "Placeholder")
@@ -55,7 +55,9 @@ class GraphDefKind(Kind):
         unseeded = {index for index, node in drawing.items() if not (node.attr["seed"].i or node.attr["seed2"].i)}
         random = tuple(name for name in outputs if net and name in net.wiring.downstream(unseeded))
         ops, stateful = tuple(node.op for node in computing), len(drawing) > len(unseeded)
-        return ModelFiles(self.format, {"model.pb": data}, specs, outputs, ops, random=random, stateful=stateful)
+        return ModelFiles(
+            self.format, {"model.pb": data}, specs, outputs, ops, random=random, stateful=stateful, seeded=stateful
+        )
 
     def flaw(self, artifact: Artifact) -> str:
         nodes = GraphDef.FromString(artifact.main_file).node

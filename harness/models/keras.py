@@ -9,15 +9,19 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from archdiff.generators.artifact import Artifact
 from archdiff.generators.wiring import Wires, Wiring
-from archdiff.harness.models.kind import Files, Kind, ModelFiles
+from archdiff.harness.guest.values import Value
+from archdiff.harness.models import limits
+from archdiff.harness.models.kind import Files, Kind, ModelFiles, Rewrite
 from archdiff.harness.models.net import Net, Part
-from archdiff.harness.models.reading import damaged
+from archdiff.harness.models.reading import damaged, unpacked_size
 
 CONFIG, WEIGHTS = "config.json", "model.weights.h5"
 
@@ -28,6 +32,8 @@ class KerasKind(Kind):
     def opened(self, files: Files, path: Path) -> ModelFiles:
         if self.mark == b"PK" and not zipfile.is_zipfile(io.BytesIO(*files.values())):
             raise damaged(path, ".keras file", "the end of the archive is missing")
+        if self.mark == b"PK":
+            _refuse_vast(files, path)
         net = self.net(Artifact(self.format, files, {}, (), ()))
         return ModelFiles(self.format, files, ops=tuple(net.ops) if net else ())
 
@@ -36,6 +42,35 @@ class KerasKind(Kind):
         with contextlib.suppress(ImportError, OSError, LookupError, TypeError, ValueError):
             return KerasNet(artifact)
         return None
+
+    def rewrites(self, artifact: Artifact, values: Callable[[], Mapping[str, Value]], loads: bool) -> Iterator[Rewrite]:
+        """h5py 3 stores the names of weights as strings of variable length, which overrun a buffer in DL4J."""
+        with contextlib.suppress(ImportError, OSError, KeyError):
+            if self.format == "keras-h5" and (data := _with_fixed_length_names(artifact.main_file)):
+                yield Rewrite("its weight_names stored as strings of fixed length", artifact.with_main_file(data))
+
+
+def _with_fixed_length_names(data: bytes) -> bytes | None:
+    """None if they are stored so already."""
+    import h5py
+
+    buffer = io.BytesIO(data)
+    with h5py.File(buffer, "r+") as file:
+        attributes = [group.attrs for group in file["model_weights"].values()]
+        variable = [each for each in attributes if np.asarray(each.get("weight_names", ())).dtype.hasobject]
+        for each in variable:
+            each["weight_names"] = np.array([name.encode() for name in each["weight_names"]], bytes)
+    return buffer.getvalue() if variable else None
+
+
+def _refuse_vast(files: Files, path: Path) -> None:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(*files.values()))
+    except zipfile.BadZipFile as error:
+        raise damaged(path, ".keras file", error) from error
+    limits.within(unpacked_size(archive), limits.MODEL_BYTES, f"Unpacked, {path}")
+    for member in (each for each in archive.infolist() if each.filename.endswith(".json")):
+        limits.within(member.file_size, limits.CONFIG_BYTES, f"{member.filename} in {path}")
 
 
 class KerasNet(Net):

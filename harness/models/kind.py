@@ -12,9 +12,9 @@ import numpy as np
 from archdiff.generators.artifact import Artifact
 from archdiff.generators.model import Model
 from archdiff.harness.guest.values import Value
-from archdiff.harness.models.inputs import InputSpec
 from archdiff.harness.models.net import Net
 from archdiff.harness.models.reading import damaged, read_file
+from archdiff.harness.models.spec import InputSpec
 from archdiff.harness.models.tolerance import Tolerance
 
 Files = Mapping[str, bytes]
@@ -33,6 +33,7 @@ class ModelFiles:
     """The outputs that come from a random op with no seed."""
     stateful: bool = False
     """Whether a second run may rightly differ from the first, as with a seeded random op or a variable."""
+    seeded: bool = False
 
 
 @dataclass(frozen=True)

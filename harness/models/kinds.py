@@ -6,6 +6,7 @@ from pathlib import Path
 
 from archdiff.harness.errors import UsageError
 from archdiff.harness.models.caffe import CaffeKind
+from archdiff.harness.models.foreign import foreign_model
 from archdiff.harness.models.graphdef import GraphDefKind
 from archdiff.harness.models.keras import KerasKind
 from archdiff.harness.models.kind import Kind
@@ -42,5 +43,5 @@ def kind_at(path: Path) -> Kind:
     if not path.exists():
         raise UsageError(f"{path} does not exist.")
     if path.suffix.lower() not in BY_SUFFIX:
-        raise UsageError(f"archdiff cannot tell what {path} is. It checks {KINDS}.")
+        raise UsageError(foreign_model(path) or f"archdiff cannot tell what {path} is. It checks {KINDS}.")
     return BY_SUFFIX[path.suffix.lower()]

@@ -9,6 +9,10 @@ MODEL_BYTES = 4 << 30
 PROTOBUF_BYTES = (2 << 30) - 1
 NODES = 200_000
 TENSOR_BYTES = 1 << 30
+INPUT_BYTES = 2 << 30
+"""All given inputs together, unpacked."""
+TABLE_BYTES = 256 << 20
+CONFIG_BYTES = 64 << 20
 
 
 def within(size: int, limit: int, what: str, unit: str = "bytes") -> None:

@@ -13,10 +13,12 @@ from archdiff.harness.config.userfiles import unknown
 from archdiff.harness.errors import UsageError
 from archdiff.harness.guest.values import Value, widened
 from archdiff.harness.models import limits
-from archdiff.harness.models.inputs import Feed, InputSpec
+from archdiff.harness.models.inputs import Feed
+from archdiff.harness.models.spec import InputSpec
 
 SEQUENCE_LENGTH = 16
 IMAGE_SIDE = 64
+STEERING_SIZE = 16
 GUESSED_VOCABULARY = 100
 WORDS = ("one", "Two", "three", "Über", "4")
 FLOATS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] = {
@@ -25,6 +27,8 @@ FLOATS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]] 
     "between 1 and 255": lambda rng, shape: rng.uniform(1, 255, shape),
     "small": lambda rng, shape: rng.uniform(1e-3, 1e-2, shape),
 }
+COUNTS = ((1, 4), (0, 2), (0, 1), (1, 2))
+"""Ranges for integers of which nothing is known, with the end left out. A later one is for a model that refuses."""
 RESIZINGS: tuple[Callable[[int], int], ...] = (lambda n: n + 1, lambda n: n + max(n // 2, 1), lambda n: n)
 """For the free axes of a second set: an odd size is the harder test, but many models take only multiples."""
 
@@ -34,6 +38,9 @@ class Style:
     floats: str = "normal"
     resize: Callable[[int], int] = RESIZINGS[-1]
     turn: int = 0
+    counts: tuple[int, int] = COUNTS[0]
+    past: int = 0
+    """The length of a decoder's first cache."""
 
 
 def completed(specs: Sequence[InputSpec], given: Mapping[str, Value], feed: Feed, style: Style) -> dict[str, Value]:
@@ -47,10 +54,18 @@ def completed(specs: Sequence[InputSpec], given: Mapping[str, Value], feed: Feed
     for spec in specs:
         if spec.name in given:
             inputs[spec.name] = given[spec.name]
+            if spec.name in shapes and shapes[spec.name] != np.shape(given[spec.name]):
+                raise UsageError(f"--shape does not change the given input {spec.name!r}. Leave it out.")
         elif not spec.optional:
             shape = shapes.get(spec.name) or _default_shape(spec, axes, batch, style)
             inputs[spec.name] = _held(spec, spec.holders, shape, rng, style)
     return inputs
+
+
+def is_blind_guess(spec: InputSpec, data: Value) -> bool:
+    """Whether a made-up tensor may be a shape, an axis or an index, of which most values are invalid."""
+    is_known = spec.limit or re.search("mask|position|type|segment|ids|token", spec.name.lower())
+    return spec.dtype.kind in "iu" and spec.dtype.itemsize >= 4 and not is_known and np.size(data) <= STEERING_SIZE
 
 
 def _shapes(specs: Sequence[InputSpec], arguments: Sequence[str]) -> tuple[dict[str, tuple[int, ...]], dict[str, int]]:
@@ -120,5 +135,5 @@ def _tensor(spec: InputSpec, shape: tuple[int, ...], rng: np.random.Generator, s
     elif kind == "b":
         values = rng.integers(0, 2, shape)
     else:  # bytes are pixels; wider integers are as likely to be divisors or counts
-        values = rng.integers(0, 256, shape) if spec.dtype.itemsize == 1 else rng.integers(1, 4, shape)
+        values = rng.integers(0, 256, shape) if spec.dtype.itemsize == 1 else rng.integers(*style.counts, shape)
     return np.array(values).astype(spec.dtype)

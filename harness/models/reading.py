@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -18,6 +20,7 @@ from archdiff.harness.errors import UsageError
 from archdiff.harness.models import limits
 
 LFS_POINTER = b"version https://git-lfs"
+TENSOR_SUFFIXES = (".npy", ".npz", ".pb")
 
 
 def read_file(path: Path, limit: int = limits.MODEL_BYTES) -> bytes:
@@ -39,6 +42,19 @@ def damaged(path: Path, kind: str, cause: object) -> UsageError:
     return UsageError(f"{path} is truncated, damaged or no {kind} ({cause}). Copy or export it again.")
 
 
+def library(module: str, package: str, path: Path) -> Any:
+    """It is imported only for a file that needs it, and has no wheel for some hosts."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"Reading {path} needs {package}: pip install {package}.") from error
+
+
+def unpacked_size(archive: zipfile.ZipFile) -> int:
+    """zipfile gives no more of a member than the size that is listed for it."""
+    return sum(member.file_size for member in archive.infolist())
+
+
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The arrays of an .npz, .npy or TensorProto file. One with no name of its own has the name ""."""
     data, suffix = read_file(path), path.suffix.lower()
@@ -49,8 +65,8 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 for member in archive.infolist():
                     limits.within(member.file_size, limits.TENSOR_BYTES + 4096, f"{member.filename} in {path}")
-                members = {name: io.BytesIO(archive.read(name)) for name in archive.namelist()}
-            return {name.removesuffix(".npy"): _array(member, path) for name, member in members.items()}
+                limits.within(unpacked_size(archive), limits.INPUT_BYTES, f"Unpacked, {path}")
+                return {name.removesuffix(".npy"): _array(archive.open(name), path) for name in archive.namelist()}
         if suffix == ".pb":
             tensor = onnx.TensorProto.FromString(data)
             return {tensor.name: numpy_helper.to_array(tensor, str(path.parent))}
@@ -66,10 +82,10 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
         zlib.error,
     ) as error:
         raise damaged(path, f"{suffix} tensor file", error) from error
-    raise UsageError(f"{path} is no tensor file. Inputs come from .npz, .npy, .pb or .txt files.")
+    raise UsageError(f"{path} is no tensor file. It may be .npz, .npy, .pb, .csv, .parquet, .txt or an image.")
 
 
-def _array(file: io.BytesIO, path: Path) -> np.ndarray:
+def _array(file: IO[bytes], path: Path) -> np.ndarray:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:

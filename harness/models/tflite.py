@@ -16,10 +16,10 @@ import numpy as np
 from archdiff.generators.artifact import Artifact
 from archdiff.generators.wiring import Wires, Wiring
 from archdiff.harness.guest.values import Value, dtype_named
-from archdiff.harness.models.inputs import InputSpec
 from archdiff.harness.models.kind import Files, Kind, ModelFiles, Rewrite, Swapped
 from archdiff.harness.models.net import Net, Part
 from archdiff.harness.models.reading import damaged
+from archdiff.harness.models.spec import InputSpec
 from archdiff.harness.models.tolerance import Tolerance
 from archdiff.reports.results import SketchNode
 
@@ -45,9 +45,11 @@ class TFLiteKind(Kind):
         unseeded = {index for index, options in drawing.items() if not (options and (options.seed or options.seed2))}
         random = tuple(name for name in outputs if name in net.wiring.downstream(unseeded))
         variables = "ASSIGN_VARIABLE" in net.ops or any(tensor.isVariable for tensor in net.graph.tensors)
-        tolerance = Tolerance(4, steps, bool(steps) or net.has_integer_weights)
-        stateful = variables or len(drawing) > len(unseeded)
-        return ModelFiles(self.format, files, specs, outputs, tuple(net.ops), tolerance, random, stateful)
+        tolerance = Tolerance(4, steps, bool(steps) or net.has_integer_weights, roundings=net.roundings)
+        seeded = len(drawing) > len(unseeded)
+        return ModelFiles(
+            self.format, files, specs, outputs, tuple(net.ops), tolerance, random, variables or seeded, seeded
+        )
 
     def flaw(self, artifact: Artifact) -> str | None:
         return "" if _schema() else None
@@ -141,6 +143,15 @@ class TFLiteNet(Net):
                 elif wires.inputs and wires.inputs[0] in steps and op in ("DEQUANTIZE", *KEEPS_STEPS):
                     steps[name] = _scale(self.graph.tensors[operator.inputs[0]]) or steps[wires.inputs[0]]
         return steps
+
+    @property
+    def roundings(self) -> frozenset[str]:
+        return frozenset(
+            self._names[index]
+            for operator in self.operators
+            for index in _listed(operator.outputs)
+            if _scale(self.graph.tensors[index])
+        )
 
     @property
     def has_integer_weights(self) -> bool:

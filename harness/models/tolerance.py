@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from archdiff.generators.artifact import Artifact, Bounded, Reading
+from archdiff.harness.compare import LARGE, Scattered, root_mean_square
 from archdiff.harness.guest.values import Layout, Value, flatten, is_narrow, owners, widened
+from archdiff.harness.models.precision import USERS_OWN
 
 # By bytes in a float: the share of an element's own size, and of its tensor's root mean square.
 SHARES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-7, 1e-9)}
 NUDGE_ULPS = 4
 NOISE_MARGIN = 4
 ROUNDING_MARGIN = 2
+FEWEST_FOR_A_MEAN = 64
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Bar:
     rtol: float | None = None
     atol: float | None = None
     min_top1: float | None = None
+    min_cosine: float | None = None
 
     def __bool__(self) -> bool:
         return self != Bar()
@@ -31,6 +35,10 @@ class Bar:
     @property
     def bounds_elements(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    @property
+    def only_figures(self) -> bool:
+        return bool(self) and not self.bounds_elements
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,14 @@ class Tolerance:
     bar: Bar = field(default_factory=Bar)
     slack: float = 0.0
     """A further share of each tensor's root mean square."""
+    roundings: frozenset[str] = frozenset()
+    """The tensors that come straight from such a rounding."""
 
     def expecting(self, artifact: Artifact, tensors: Sequence[np.ndarray], layouts: list[Layout] | None) -> Artifact:
         names = list(owners(artifact.outputs, layouts))
         names += [""] * (len(tensors) - len(names))
-        return replace(artifact, readings=(tuple(map(self._bounded, names, tensors)),), layouts=layouts)
+        reading, precision = tuple(map(self._bounded, names, tensors)), USERS_OWN if self.bar else "float32"
+        return replace(artifact, readings=(reading,), layouts=layouts, precision=precision)
 
     def expecting_values(self, artifact: Artifact, values: Sequence[Value]) -> Artifact:
         layouts, tensors = flatten(values)
@@ -58,7 +69,9 @@ class Tolerance:
         value, step = widened(output), self.steps.get(name, 0.0)
         if value.dtype.kind not in "fc" and not (step and value.dtype.kind in "iu"):
             return Bounded(value, output.dtype)
-        size = np.abs(value.astype(np.complex128 if value.dtype.kind == "c" else np.float64))
+        wide = {"f": np.float64, "c": np.complex128}.get(value.dtype.kind, value.dtype)
+        wide = np.float32 if value.dtype == np.float32 and value.size > LARGE else wide  # at half the memory
+        size = np.abs(value.astype(wide if value.dtype.kind in "fc" else np.float64, copy=False))
         size = np.where(np.isfinite(size), size, 0)
         if self.bar.bounds_elements:
             error = (self.bar.atol or 0) + (self.bar.rtol or 0) * size
@@ -68,15 +81,14 @@ class Tolerance:
             width = 2 if output.dtype.name == "bfloat16" else value.real.itemsize
             own, spread = SHARES[min(width, self.narrowest)]
             error = own * size + (spread + self.slack) * _root_mean_square(size) + np.finfo(value.dtype).tiny + step
-        wide = {"f": np.float64, "c": np.complex128}.get(value.dtype.kind, value.dtype)
-        return Bounded(value.astype(wide), output.dtype, np.asarray(error))
+        return Bounded(value.astype(wide, copy=False), output.dtype, np.asarray(error))
 
 
 def _root_mean_square(size: np.ndarray) -> float:
     # Masks of -1e9 and the like would otherwise excuse every other element.
-    typical = np.minimum(size, 100 * np.median(size[size > 0])) if size.any() else size
     with np.errstate(over="ignore"):
-        return float(np.sqrt(np.mean(typical**2))) if size.size else 0.0
+        typical = np.minimum(size, 100 * np.median(size[size > 0], overwrite_input=True)) if size.any() else size
+    return root_mean_square(typical)
 
 
 def nudged(data: Value, rng: np.random.Generator, share: float = 0.0) -> Value:
@@ -103,6 +115,13 @@ def widened_by(
             # A label or an index is no measure, so one that moves says nothing about its neighbours.
             spread = evenly and expected.error is not None
             error = np.full(moved.shape, ROUNDING_MARGIN * moved.max(initial=0)) if spread else NOISE_MARGIN * moved
-            expected = replace(expected, error=np.asarray(error + (0 if expected.error is None else expected.error)))
+            own = np.zeros(()) if expected.error is None else expected.error
+            expected = replace(expected, error=np.asarray(error + own))
+            if spread and moved.size >= FEWEST_FOR_A_MEAN:
+                usual = max(root_mean_square(np.nan_to_num(gap, posinf=0)) for gap in gaps)
+                overall = ROUNDING_MARGIN * usual + root_mean_square(own)
+                expected = Scattered(expected.value, expected.dtype, expected.error, overall)
+            elif isinstance(expected, Scattered):
+                expected = replace(expected, overall=expected.overall + root_mean_square(error))
         result.append(expected)
     return tuple(result)

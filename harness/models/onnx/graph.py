@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
+from cachetools import LRUCache, cached
 from onnx import helper
 
 from archdiff.generators import schemas, storage
@@ -16,11 +18,13 @@ from archdiff.generators.focus import NEWEST_OPSET, OLDEST_OPSET
 from archdiff.generators.graph import Constant, Encoding, Graph, Input, InvalidGraph, Node
 from archdiff.generators.model import Model, evaluate_node
 from archdiff.generators.registry import all_ops
+from archdiff.harness.models.confinement import ends_within
 from archdiff.harness.models.onnx.files import array_of, bodies_of, dense_array, external_place
 
 # Worst-case bounds grow with depth until they would excuse anything.
 MAX_NODES = 16
 MAX_BYTES = 1 << 20
+MAX_WORKING_BYTES, MAX_SECONDS = 256 << 20, 10
 
 
 def as_model(artifact: Artifact) -> Model | None:
@@ -35,7 +39,8 @@ def as_model(artifact: Artifact) -> Model | None:
     try:
         graph = _graph(model.graph, opset, artifact)
         # The other ops and types are modelled only in the forms that are generated, and a user's file may have any.
-        return Model.of(graph) if storage.is_basic(graph) and _stays_small(graph) else None
+        is_small = storage.is_basic(graph) and _is_affordable(graph, artifact) and _stays_small(graph)
+        return Model.of(graph) if is_small else None
     except (AttributeError, ValueError, KeyError, TypeError, IndexError, MemoryError):
         return None
 
@@ -81,6 +86,17 @@ def _attribute(value: Any, files: Mapping[str, bytes]) -> Any:
     if isinstance(value, list):
         return tuple(_attribute(each, files) for each in value)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def _sizes_key(graph: Graph, artifact: Artifact) -> Hashable:
+    """All that decides how large the tensors get. Shapes and scales are short vectors."""
+    inputs = [(x.data.shape, x.data.tobytes() if x.data.ndim < 2 and x.data.size <= 8 else None) for x in graph.inputs]
+    return hashlib.sha256(b"".join(artifact.files.values())).digest(), *inputs
+
+
+@cached(LRUCache(256), _sizes_key)
+def _is_affordable(graph: Graph, artifact: Artifact) -> bool:
+    return ends_within(lambda: Model.of(graph), MAX_WORKING_BYTES, MAX_SECONDS)
 
 
 def _stays_small(graph: Graph) -> bool:

@@ -43,7 +43,8 @@ class OnnxKind(Kind):
             tuple(net.ops),
             reading.tolerance_of(net, files),
             tuple(name for name in outputs if name in unseeded),
-            any(name in seeded for name in outputs),
+            stateful=not seeded.isdisjoint(outputs),
+            seeded=not seeded.isdisjoint(outputs),
         )
 
     def flaw(self, artifact: Artifact) -> str:

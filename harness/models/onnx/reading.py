@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from archdiff.harness.errors import UsageError
-from archdiff.harness.models.inputs import InputSpec
-from archdiff.harness.models.onnx.files import array_of, bodies_of, graphs_of, tensors_of
+from archdiff.harness.models.onnx.files import array_of, bodies_of, tensors_of
 from archdiff.harness.models.onnx.net import RANDOM, OnnxNet
+from archdiff.harness.models.spec import InputSpec
 from archdiff.harness.models.tolerance import Tolerance
 
 KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand")
 KEEPS_STEPS = (*KEEPS_VALUES, "Concat", "MaxPool", "Relu", "Gather")
+INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 VOCABULARIES = ("pool_strings", "keys_strings", "cats_strings", "string_vocabulary", "int64_vocabulary")
 
 
@@ -44,16 +45,18 @@ def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
 def _table_size(graph: onnx.GraphProto, name: str) -> int | None:
     """The rows of the smallest table that an input indexes, such as a vocabulary."""
     shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
-    carriers, sizes = {name}, []
+    for value in (*graph.input, *graph.value_info):
+        shapes.setdefault(value.name, [dim.dim_value for dim in value.type.tensor_type.shape.dim])
+    carriers, sizes = {name}, list[int]()
     for node in graph.node:
         if node.op_type in KEEPS_VALUES and node.input[0] in carriers:
             carriers.update(node.output)
         elif node.op_type in ("DequantizeLinear", "Cast", "Identity") and node.input[0] in shapes:
             shapes[node.output[0]] = shapes[node.input[0]]
-        elif node.op_type == "Gather" and node.input[-1] in carriers and (shape := shapes.get(node.input[0])):
+        elif node.op_type in INDEXING and {*node.input[1:2]} & carriers and (shape := shapes.get(node.input[0])):
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
-            sizes.append(shape[axis % len(shape)])
-    return min(sizes, default=None)
+            sizes += shape if node.op_type.endswith("ND") else [shape[axis % len(shape)]]
+    return min(filter(None, sizes), default=None)
 
 
 def tolerance_of(net: OnnxNet, files: Mapping[str, bytes]) -> Tolerance:
@@ -64,7 +67,10 @@ def tolerance_of(net: OnnxNet, files: Mapping[str, bytes]) -> Tolerance:
     halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
     only_doubles = onnx.TensorProto.DOUBLE in types and onnx.TensorProto.FLOAT not in types
     steps = _steps(net, files)
-    return Tolerance(2 if types.intersection(halves) else 8 if only_doubles else 4, steps, bool(steps))
+    passed_on = (*KEEPS_STEPS, "DequantizeLinear")
+    roundings = frozenset(n.output[0] for n in net.nodes if n.output and n.op_type not in passed_on).intersection(steps)
+    narrowest = 2 if types.intersection(halves) else 8 if only_doubles else 4
+    return Tolerance(narrowest, steps, bool(steps), roundings=roundings)
 
 
 def _steps(net: OnnxNet, files: Mapping[str, bytes]) -> dict[str, float]:
@@ -93,14 +99,17 @@ def random_tensors(net: OnnxNet, files: Mapping[str, bytes]) -> tuple[set[str], 
     flags += [(node.output[0], node.attribute[0].t) for node in graph.node if node.op_type == "Constant"]
     off = {name for name, each in flags if each.data_type == each.BOOL and not array_of(each, files).any()}
 
-    def seeds(node: onnx.NodeProto, depth: int = 0) -> Iterator[bool]:
-        training = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] not in ("", *off)
-        if node.op_type in RANDOM or training:
-            yield any(each.name == "seed" for each in node.attribute)
-        inner = [each for body in bodies_of(node) for nested in graphs_of(body) for each in nested.node]
-        for each in [*inner, *functions.get((node.domain, node.op_type), ())] if depth < 16 else ():
-            yield from seeds(each, depth + 1)
+    in_function: dict[tuple[str, str], set[bool]] = {}
 
-    found = [{*seeds(node)} for node in net.nodes]
+    def seeds(node: onnx.NodeProto) -> set[bool]:
+        """Each body and each function is looked at once."""
+        training = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] not in ("", *off)
+        own = {any(each.name == "seed" for each in node.attribute)} if node.op_type in RANDOM or training else set()
+        if (key := (node.domain, node.op_type)) in functions and key not in in_function:
+            in_function[key] = set()  # it may call itself
+            in_function[key] = set().union(*map(seeds, functions[key]))
+        return own.union(in_function.get(key, ()), *(seeds(each) for body in bodies_of(node) for each in body.node))
+
+    found = list(map(seeds, net.nodes))
     unseeded, seeded = ({index for index, each in enumerate(found) if flag in each} for flag in (False, True))
     return net.wiring.downstream(unseeded), net.wiring.downstream(seeded)
