@@ -1,4 +1,4 @@
-"""How `archdiff check` grows with a model's weights and nodes. Run it as `python benchmarks/check.py [ARCH]`."""
+"""How `archdiff check` grows with a model's weights, nodes and inputs: `python benchmarks/check.py [ARCH]`."""
 
 from __future__ import annotations
 
@@ -30,11 +30,21 @@ def dense_stack(layers: int, width: int) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def measure(model: onnx.ModelProto, arch: str) -> tuple[float, float]:
+def activation() -> onnx.ModelProto:
+    """Its output is as large as its input."""
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[N, 256] x) => (float[N, 256] y) { y = Relu (x) }'
+    return onnx.parser.parse_model(text)
+
+
+def measure(model: onnx.ModelProto, arch: str, rows: int = 0) -> tuple[float, float]:
     """Seconds, and the peak megabytes of the largest process."""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder, "model.onnx"))
         command = [sys.executable, "-m", "archdiff", "check", "model.onnx", "--arch", arch, "--engine", "qemu"]
+        if rows:
+            width = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+            np.save(Path(folder, "rows.npy"), np.random.default_rng(0).standard_normal((rows, width), np.float32))
+            command += ["--input", "rows.npy"]
         process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         usage = os.wait4(process.pid, 0)[2]
         report = load(Path(folder, "archdiff-report"))
@@ -45,18 +55,18 @@ def measure(model: onnx.ModelProto, arch: str) -> tuple[float, float]:
 
 def main(arch: str = "s390x") -> None:
     root_of_ten = 10**0.5
-    sizes = {
-        "base": (LAYERS, WIDTH),
-        "ten times the weights": (LAYERS, round(WIDTH * root_of_ten)),
-        "ten times the nodes": (10 * LAYERS, round(WIDTH / root_of_ten)),
+    base = dense_stack(LAYERS, WIDTH), 0
+    pairs = {
+        "the weights (20 MB)": (base, (dense_stack(LAYERS, round(WIDTH * root_of_ten)), 0)),
+        "the nodes (200)": (base, (dense_stack(10 * LAYERS, round(WIDTH / root_of_ten)), 0)),
+        "the rows (2,000, one at a time)": ((dense_stack(2, 16), 2000), (dense_stack(2, 16), 20_000)),
+        "the input (10 MB)": ((activation(), 10_000), (activation(), 100_000)),
     }
-    base = None
-    for title, (layers, width) in sizes.items():
-        seconds, peak = measure(dense_stack(layers, width), arch)
-        base = base or (seconds, peak)
+    for title, pair in pairs.items():
+        (seconds, peak), (longer, higher) = (measure(model, arch, rows) for model, rows in pair)
         print(
-            f"{title}, {2 * layers} nodes and {4 * layers * width**2 / 1e6:.0f} MB: {seconds:.1f} s "
-            f"({seconds / base[0]:.1f} times), {peak:.0f} MB ({peak / base[1]:.1f} times)",
+            f"Ten times {title}: {seconds:.1f} to {longer:.1f} s ({longer / seconds:.1f} times), "
+            f"{peak:.0f} to {higher:.0f} MB ({higher / peak:.1f} times)",
             flush=True,
         )
 

@@ -11,6 +11,8 @@ from archdiff.reports.markdown import block, code, table
 from archdiff.reports.results import Finding
 
 _ONLY_OURS = ("Seen", "Known", "Signature", "repro.py")
+_LANGUAGES = {"// Repro.java": "java", "// repro.mjs": "javascript"}
+"""By how a script begins. Any other is Python."""
 
 
 def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]], script: str = "") -> str:
@@ -32,7 +34,8 @@ def issue_text(finding: Finding, environments: Mapping[str, Mapping[str, Any]], 
     details = [f"## {heading}\n\n{block(lines)}" for heading, lines in sections.items() if lines]
     parts = [f"# {code(wording.title(finding))}"]
     if script:
-        parts += ["## To reproduce", block(script.rstrip("\n").split("\n"), "python")]
+        language = _LANGUAGES.get(script.partition(":")[0], "python")
+        parts += ["## To reproduce", block(script.rstrip("\n").split("\n"), language)]
         parts += ["## Versions", _versions(finding, environments)]
         parts += ["## Expected", _expected(finding), "## Actual", _actual(finding), "## Details", listed, *details]
     else:
@@ -58,6 +61,7 @@ def _versions(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -
     own = environments.get(f"{finding.pinned_runtime}@{finding.arch}", {})
     place = own.get("machine", finding.arch) if finding.arch == "native" else finding.arch
     beside = f", with Python {code(own['python'])} and numpy {code(own['numpy'])}" if "python" in own else ""
+    beside = f", with {code(own['platform'])}" if "platform" in own else beside
     said = [f"This happens with {code(f'{finding.runtime} {finding.version}')} on {code(place)}{beside}."]
     if own.get("emulated"):
         said.append("That machine was emulated by QEMU.")
@@ -67,6 +71,8 @@ def _versions(finding: Finding, environments: Mapping[str, Mapping[str, Any]]) -
 
 
 def _expected(finding: Finding) -> str:
+    if "BadCall" in finding.graph_ops:
+        return "The model is valid and the call is not, so the script should end with an error that says so."
     if finding.verdict != "mismatch":
         return "The model is valid, so the script should print its outputs."
     for each in finding.differences[:1]:

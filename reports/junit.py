@@ -18,11 +18,12 @@ def junit_text(report: Report) -> str:
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="seeds", value=" ".join(map(str, report.summary.seeds)))
     for answer in wording.answers_in_order(report):
-        case, text = _case(suite, "answers", wording.answer_place(answer)), wording.answer_text(answer)
+        case, text = _case(suite, "answers", wording.answer_place(answer)), wording.answer_verdict(answer)
+        facts = wording.answer_lines(answer)
         if answer.answer != "safe":
             tag = "skipped" if answer.accepted else "failure" if answer.blocks else "error"
-            _outcome(case, tag, answer.answer, text, answer.code)
-        SubElement(case, "system-out").text = f"{wording.answer_word(answer)}: {text}"
+            _outcome(case, tag, answer.answer, text, "\n".join([*facts, answer.code]).strip())
+        SubElement(case, "system-out").text = "\n".join([f"{wording.answer_word(answer)}: {text}", *facts])
     _add_cells(suite, report)
     news = {finding.id for finding in report.news}
     answered = {answer.finding for answer in report.answers if answer.blocks}

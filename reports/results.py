@@ -229,6 +229,20 @@ class Answer(Place):
     accepted: bool = False
     """The user's own known findings hold its fault."""
     unreadable: bool = False
+    headline: str = ""
+    """The first part of the reason, if `notes` has the rest."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """By their labels."""
+    allowed_error: float | None = None
+    """For the element that has the largest error."""
+    converted: str | None = None
+    """The file that was checked, if the model had to be converted for the target."""
+    rows: int = 0
+    model_sha256: dict[str, str] = field(default_factory=dict)
+    input_sha256: dict[str, str] = field(default_factory=dict)
+    date: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
 
     @property
     def blocks(self) -> bool:

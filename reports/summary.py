@@ -54,8 +54,9 @@ def _bounded(items: Iterable[str]) -> str:
 
 def _answer(answer: Answer) -> str:
     line = f"- **{wording.answer_word(answer)}** {code(wording.answer_place(answer), 400)}"
+    facts = "".join(f"\n  - {code(each, 3000)}" for each in wording.answer_lines(answer))
     cure = f"\n\n{block(wording.last_lines(answer.code))}\n" if answer.code else ""
-    return f"{line}: {code(wording.answer_text(answer), 3000)}{cure}"
+    return f"{line}: {code(wording.answer_verdict(answer), 1500)}{facts}{cure}"
 
 
 def _item(finding: Finding) -> str:

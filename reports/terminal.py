@@ -22,6 +22,7 @@ _ANSWER_STYLES = {"safe": "bold green", "unsafe": "bold red", "undecided": "bold
 _COLUMN_MARGIN = 3
 
 KNOWN_LISTED = 10
+SHORT_CHECKSUM = 12
 
 
 def print_report(report: Report, console: Console) -> None:
@@ -65,11 +66,12 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
 
     for answer in wording.answers_in_order(report):
         line = _printable(f"{wording.answer_word(answer)}: ", _ANSWER_STYLES[answer.answer], console)
-        rest = _printable(f"{wording.answer_place(answer)}. {wording.answer_text(answer)}", "", console)
+        rest = _printable(f"{wording.answer_place(answer)}. {wording.answer_verdict(answer)}", "", console)
         console.print(Text.assemble(line, rest), soft_wrap=True)
+        for fact in wording.answer_lines(answer, SHORT_CHECKSUM):
+            say(f"  {fact}")
         for code in wording.last_lines(answer.code):
             say(f"    {code}")
-    if report.answers:
         say()
     new, known = wording.new_and_known(report)
     for finding in new if in_full else []:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from archdiff.reports.devices import device_sentences
 from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, Signature, SketchNode
@@ -10,6 +11,7 @@ from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, S
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+MAX_PAIRS = 20
 CAUSES = {
     "byte-order": "data is read or written in the wrong byte order",
     "architecture": "the same version is right on the control",
@@ -176,10 +178,33 @@ def answer_place(answer: Answer) -> str:
     return one_line(f"{answer.case} on {answer.arch}{runtime}{device}", 400)
 
 
-def answer_text(answer: Answer) -> str:
-    """Why, what it was compared with, how far it was off, and what to do next."""
-    figures = (("largest error", answer.largest_error, ".3g"), ("cosine similarity", answer.cosine, ".6f"))
-    shown = [f"{name} {value:{style}}" for name, value, style in figures if value is not None]
-    shown += [] if answer.top1 is None else [f"top-1 agreement {answer.top1:.1%}"]
-    compared = f"Compared with {answer.compared_with}{': ' * bool(shown)}{', '.join(shown)}."
-    return one_line(f"{answer.reason} {compared * bool(answer.compared_with)} {answer.advice}", 3000)
+def answer_verdict(answer: Answer) -> str:
+    return one_line(answer.headline or answer.reason, 1500)
+
+
+def answer_facts(answer: Answer, digits: int = 64) -> list[tuple[str, str]]:
+    """The lines below the verdict, each under its label. With fewer digits of a checksum, details go too."""
+
+    def pairs(table: Mapping[str, str], length: int | None = None) -> str:
+        return ", ".join(f"{name} {value[:length]}" for name, value in list(table.items())[:MAX_PAIRS])
+
+    allowed = "" if answer.allowed_error is None else f" (allowed: {answer.allowed_error:.3g})"
+    figures = [] if answer.largest_error is None else [f"largest error {answer.largest_error:.3g}{allowed}"]
+    figures += [] if answer.cosine is None else [f"cosine similarity {answer.cosine:.6f}"]
+    figures += [] if answer.top1 is None else [f"top-1 agreement {answer.top1:.1%}"]
+    versions = {name: value if digits == 64 else value.partition(" (")[0] for name, value in answer.versions.items()}
+    rows = [
+        *answer.notes.items(),
+        ("Compared with", answer.compared_with),
+        ("Measured", ", ".join(figures)),
+        ("SHA-256", pairs(answer.model_sha256 | answer.input_sha256, digits)),
+        ("Versions", pairs(versions)),
+        ("Settings", pairs(answer.settings)),
+        ("Date", answer.date),
+        ("Next", answer.advice),
+    ]
+    return [(label, one_line(value, 3000)) for label, value in rows if value]
+
+
+def answer_lines(answer: Answer, digits: int = 64) -> list[str]:
+    return [f"{one_line(label)}: {value}" for label, value in answer_facts(answer, digits)]

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.models.precision import SHORTER
 from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.pipeline import Triage
 from archdiff.reports.results import Answer
@@ -13,7 +14,8 @@ from archdiff.reports.wording import CAUSES, one_line, ops_of
 
 NO_CURE = "No cure that was tried worked."
 REAL_INPUTS = "Give real inputs with --input, or other sizes with --shape."
-EXPECTED_OUTPUTS = "Name another architecture, or give it expected outputs in a case folder."
+EXPECTED_OUTPUTS = "Name another architecture, or give its expected outputs with --expect."
+MORE_MEMORY = "Raise memory_mb in the settings, or give smaller inputs."
 
 
 def sentence(text: str) -> str:
@@ -26,7 +28,13 @@ def _gist(message: str) -> str:
 
 
 def undecided(blank: Answer, reason: str, advice: str = "") -> Answer:
-    return replace(blank, answer="undecided", reason=reason, advice=advice)
+    return replace(blank, answer="undecided", reason=reason, headline="", notes={}, advice=advice)
+
+
+def noted(answer: Answer, label: str, text: str) -> Answer:
+    """With one more labelled line. The reason goes on holding all of it, for programs."""
+    notes = answer.notes | {label: f"{answer.notes.get(label, '')} {text}".strip()}
+    return replace(answer, headline=answer.headline or answer.reason, reason=f"{answer.reason} {text}", notes=notes)
 
 
 def refused(blank: Answer, trial: Trial) -> Answer:
@@ -48,20 +56,25 @@ def failed(blank: Answer, trial: Trial, sighting: Sighting, triage: Triage) -> A
         "crash": f"It crashes as it {doing} ({trial.outcome.signal or trial.detail})",
         "timeout": f"It hangs as it {doing}",
     }.get(trial.verdict, f"It fails as it {doing}: {_gist(trial.detail)}")
-    parts = [what, f"The cause is {finding.cause}: {CAUSES[finding.cause]}"]
-    if finding.ops:
-        parts.append(f"It goes wrong in {sighting.here or finding.first_wrong_node or ops_of(finding)}")
+    parts = [("Cause", f"The cause is {finding.cause}: {CAUSES[finding.cause]}")]
+    if trial.artifact.precision in SHORTER:
+        parts.append(("Cause", f"{trial.route.runtime.name} computes it in {trial.artifact.precision} there"))
     if finding.shared and (control := trial.route.target.control) != trial.route.target:
-        parts.append(f"The control on {control.name} shares the fault, so the architecture is not to blame")
+        parts.append(("Cause", f"The control on {control.name} shares the fault, so the architecture is not to blame"))
+    if finding.ops:
+        parts.append(("Where", f"It goes wrong in {sighting.here or finding.first_wrong_node or ops_of(finding)}"))
     if finding.known:
-        parts.append(f"The fault is known: {finding.reason}")
+        parts.append(("Known", f"The fault is known: {finding.reason}"))
     advice = f"{NO_CURE} Finding {finding.id} in the report has a case to send to its maintainers."
-    return replace(
+    answer = replace(
         blank,
         answer="unsafe",
-        reason=" ".join(map(sentence, parts)),
+        reason=sentence(what),
         cause=finding.cause,
         advice=advice,
         finding=finding.id,
         accepted=triage.known.accepts(finding) or (triage.only_port and not finding.is_ports),
     )
+    for label, text in parts:
+        answer = noted(answer, label, sentence(text))
+    return answer

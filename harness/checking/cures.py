@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +22,10 @@ from archdiff.harness.models.kind import Files
 from archdiff.harness.models.kinds import kind_of
 from archdiff.reports.results import Answer, Finding
 from archdiff.reports.swap import write_folder
+
+PASS_SEARCH_TIMEOUTS = 4
+Change = tuple[str, dict[str, Any]]
+"""Advice, and the fields of the route that it changes."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,12 @@ def with_cures(
 ) -> Answer:
     if not all(each.readings for each in patient.artifacts):
         return answer
-    advice, code = next(_settings(patient, failure.route, finding), ("", ""))
+    advice, code = next(_settings(patient, failure, finding), ("", ""))
     artifact, mended = patient.artifacts[0], None
     loads = failure.outcome.stage == "run"
+    may_help = answer.answer == "unsafe" and answer.cause != "threads"
     everywhere = [*patient.routes, *(each.on_control for each in patient.routes)]
-    for rewrite in kind_of(artifact.format).rewrites(artifact, values, loads) if answer.cause != "threads" else ():
+    for rewrite in kind_of(artifact.format).rewrites(artifact, values, loads) if may_help else ():
         if patient.recovers(everywhere, rewrite.files):
             mended = str(_write(folder, answer.case, rewrite.files)) if folder else None
             offer = f"Ship {mended} instead" if mended else "Add --fix DIR to get a mended file"
@@ -65,26 +72,44 @@ def with_cures(
     return replace(answer, advice=advice or answer.advice, code=code, mended=mended)
 
 
-def _settings(patient: Patient, route: Route, finding: Finding | None) -> Iterator[tuple[str, str]]:
+def _settings(patient: Patient, failure: Trial, finding: Finding | None) -> Iterator[tuple[str, str]]:
     """The mildest first, each as a sentence and as code."""
-    if finding is None:
-        return
-    if finding.cause == "rerun" and patient.recovers(patient.routes, fresh=True):
+    route, cause = failure.route, finding.cause if finding else ""
+    if cause == "rerun" and patient.recovers(patient.routes, fresh=True):
         yield "Load the model anew for each input; that way it was right.", ""
-    changes: list[tuple[str, dict[str, Any]]] = []
-    if route.threads > 1:
-        changes.append(("Run it on one thread", {"threads": 1}))
-    if blamed := finding.optimizer_pass:
-        changes.append((f"Switch off the pass {blamed}", {"disabled_passes": (blamed,)}))
+    changes: list[Change] = [("Run it on one thread", {"threads": 1})] * (route.threads > 1)
+    plainly = "Have it compute in float32" if "precision" in route.runtime.axes else "Switch optimizations off"
+    last: list[Change] = []
     if route.unoptimized:
-        changes.append(("Switch optimizations off", {"optimized": False}))
-        changes.append(("Run it on one thread with optimizations off", {"optimized": False, "threads": 1}))
-    if finding.cause == "device":
-        changes.append(("Run it on the CPU", {"device": "cpu", "optimized": route.without_device.optimized}))
-    for advice, change in changes:
+        last += [(plainly, {"optimized": False}), (f"{plainly}, on one thread", {"optimized": False, "threads": 1})]
+    if cause == "device":
+        last.append(("Run it on the CPU", {"device": "cpu", "optimized": route.without_device.optimized}))
+    passes = (
+        (f"Switch off the pass {each}", {"disabled_passes": (each,)}) for each in _passes(patient, failure, finding)
+    )
+    for advice, change in itertools.chain(changes, passes, last):
         if patient.recovers([replace(each, **change) for each in patient.routes]):
             code = route.runtime.code_for(route.format.read_as, change.get("optimized", route.optimized), change)
             yield f"{advice}; that way it was right.", "" if "device" in change else code
+
+
+def _passes(patient: Patient, failure: Trial, finding: Finding | None) -> Iterator[str]:
+    """Those whose switch may cure it. With all of them off, a model can fail in another way, so each is tried alone."""
+    route, executor = failure.route, patient.executor
+    if finding and finding.optimizer_pass:
+        yield finding.optimizer_pass
+    bench = route.on_control if finding and finding.shared else route
+    plain = bench.unoptimized if route.runtime.passes and (not finding or finding.stability == "stable") else None
+    with contextlib.suppress(Unavailable):
+        if plain is None or executor.run(plain, failure.artifact).ends_like(failure):
+            return
+        deadline = time.monotonic() + PASS_SEARCH_TIMEOUTS * executor.settings.timeout
+        for name in sorted(route.runtime.passes, key=lambda name: name not in failure.detail):
+            if (
+                time.monotonic() < deadline
+                and executor.run(replace(bench, disabled_passes=(name,)), failure.artifact).passed
+            ):
+                yield name
 
 
 def _write(folder: Path, case: str, files: Files) -> Path:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from archdiff.generators.artifact import Artifact, Reading
-from archdiff.generators.model import Model
+from archdiff.harness.checking import nans
 from archdiff.harness.checking.sets import InputSet
 from archdiff.harness.checking.witnesses import Witnesses
 from archdiff.harness.compare import compare
@@ -26,7 +28,7 @@ CROSS_CHECKED_SETS = 2
 NUDGES = 3
 SCALE_NUDGE = 2**-10
 """Enough to move the values that lie near a tie, and a tenth of a step of 8 bits."""
-MAX_AUDITED_NODES = 2000
+MAX_AUDITED_NODES, AUDIT_TIMEOUTS = 2000, 4
 REFERENCE, STORED = "archdiff's reference", "its stored outputs"
 
 
@@ -37,8 +39,10 @@ class Expectation:
     source: str = ""
     witness: Route | None = None
     """Who gave the values, unless they were stored or come from the reference."""
-    model: Model | None = None
-    """Our own graph of it, if that gave the readings."""
+    by_reference: bool = False
+    """Whether our reference gave the readings."""
+    stored: bool = False
+    """Whether the user gave the outputs."""
     confirmed: bool = True
     """Whether more than one build stands behind the values."""
     disputed: Sequence[Reading] = ()
@@ -52,48 +56,48 @@ class Oracle:
     def __init__(self, model: ModelFiles, witnesses: Witnesses) -> None:
         self._model, self._tolerance, self._kind = model, model.tolerance, kind_of(model.format)
         self._witnesses = witnesses
+        self._nudges: WeakKeyDictionary[Artifact, list[Outputs | None]] = WeakKeyDictionary()
 
     def expectations(self, sets: Sequence[InputSet]) -> list[Expectation]:
         if self._model.outputs and self._model.random == self._model.outputs:
             return [Expectation(each.artifact) for each in sets]
         if len(sets) > FRESH_LOADS and not (sets[0].stored or self._model.stateful):
-            self._run_ahead(sets)
+            self._witnesses.run_ahead([each.artifact for each in sets])
+        if self._tolerance.quantized and not self._tolerance.bar.bounds_elements:
+            artifacts = [each.artifact for each in sets]
+            self._nudges.update(zip(artifacts, self._nudged(artifacts, SCALE_NUDGE), strict=True))
         found: list[Expectation] = []
         for each in sets:
             known = self._known(each)
             trusted = found[-1] if len(found) >= CROSS_CHECKED_SETS else None
-            found.append(known if known.artifact.readings else self._witnessed(each.artifact, known.disputed, trusted))
+            found.append(known if known.artifact.readings else self.witnessed(each.artifact, known.disputed, trusted))
         return found
-
-    def _run_ahead(self, sets: Sequence[InputSet]) -> None:
-        by_shape = defaultdict(list)
-        for each in sets:
-            by_shape[str([getattr(data, "shape", ()) for data in each.artifact.inputs.values()])].append(each.artifact)
-        if witness := self._witnesses.first_to_run(sets[0].artifact):
-            for artifacts in by_shape.values():
-                self._witnesses.run_ahead(witness, artifacts)
 
     def _known(self, each: InputSet) -> Expectation:
         """From stored outputs or from our reference. Stored ones win, but the reference has the better bounds."""
         artifact, tolerance = each.artifact, self._tolerance
-        has_stored = each.stored is not None and not self._model.stateful  # a seed means other numbers in each runtime
+        has_stored = each.stored is not None and not self._model.seeded  # a seed means other numbers in each runtime
         if has_stored:
             artifact = tolerance.expecting_values(artifact, each.stored or ())
         model = None if tolerance.bar and has_stored else self._kind.as_model(artifact)
-        source = STORED if has_stored else REFERENCE
+        found = Expectation(artifact, (each.source or STORED) if has_stored else REFERENCE, stored=has_stored)
         if model:
             values = [bounded.rounded() for bounded in (artifact.expected or model.readings[0])]
             if compare(model.readings, values).verdict != "pass":
-                disputed = model.readings if len(model.readings) > 1 else ()
-                return Expectation(self._with_rounding(artifact), source, disputed=disputed)
-            if not (tolerance.bar or tolerance.quantized):
-                return Expectation(replace(artifact, readings=model.readings), source, model=model)
-            artifact = tolerance.expecting(artifact, values, None)
-        return Expectation(self._with_rounding(artifact), source)
+                found = replace(found, disputed=model.readings if len(model.readings) > 1 else ())
+            elif not (tolerance.bar or tolerance.quantized):
+                return replace(found, artifact=replace(artifact, readings=model.readings), by_reference=True)
+            elif has_stored or not any(e.error is not None and np.isinf(e.error).any() for e in model.readings[0]):
+                artifact = tolerance.expecting(artifact, values, None)
+        return replace(found, artifact=self._with_rounding(artifact, each.artifact))
 
-    def _witnessed(self, artifact: Artifact, disputed: Sequence[Reading], trusted: Expectation | None) -> Expectation:
+    def witnessed(
+        self, artifact: Artifact, disputed: Sequence[Reading] = (), trusted: Expectation | None = None
+    ) -> Expectation:
+        """From the control, or from a second opinion that is shown to be better. `trusted` spares asking those."""
         witnesses = self._witnesses
-        if trusted and trusted.witness and witnesses.outputs(trusted.witness, artifact):
+        usual = trusted and witnesses.outputs(trusted.witness, artifact)
+        if trusted and trusted.witness and usual and not nans.has_nan(usual.tensors):
             return replace(trusted, artifact=self._by(trusted.witness, artifact).artifact, dissent={})
         if (first := witnesses.first_to_run(artifact)) is None:
             return Expectation(artifact)
@@ -103,12 +107,23 @@ class Oracle:
         if first == witnesses.authority:
             return found
         seconds = () if self._model.stateful else (witnesses.evaluator, witnesses.installed)
-        dissenters = []
+        confirming, dissenters, own = None, [], self._outputs(first, artifact).tensors
         for second in (each for each in seconds if each and each != first and witnesses.outputs(each, artifact)):
+            if nans.loses_numbers(others := self._outputs(second, artifact).tensors, own):
+                continue  # it has no vote
+            if nans.loses_numbers(own, others) and self._fits(
+                nans.sparing_numbers(found.artifact, others).readings, second, artifact
+            ):
+                note = f"The control, {found.source}, gives NaN or infinity where {witnesses.name(second)} has numbers."
+                return replace(self._by(second, artifact), note=note)
             if not self._fits(found.artifact.readings, second, artifact):
                 dissenters.append(second)
             elif not dissenters:
-                return replace(found, source=f"{found.source}, which {witnesses.name(second)} confirms")
+                confirming = second
+                if not nans.has_nan(own):  # or the next one may have numbers there
+                    break
+        if confirming:
+            return replace(found, source=f"{found.source}, which {witnesses.name(confirming)} confirms")
         if not dissenters or self._fits(self.noisy(found.artifact), dissenters[0], artifact):
             return replace(found, confirmed=bool(dissenters))
         other = self._by(dissenters[0], artifact)
@@ -136,7 +151,9 @@ class Oracle:
         whole = FileSubject.trusting(
             "", artifact, [lambda each: self._witnesses.values(witness, each)], self._tolerance
         )
-        for part in filter(None, (whole.cut([index]) for index in range(min(whole.size, MAX_AUDITED_NODES)))):
+        deadline = time.monotonic() + AUDIT_TIMEOUTS * self._witnesses.executor.settings.timeout
+        nodes = takewhile(lambda _: time.monotonic() < deadline, range(min(whole.size, MAX_AUDITED_NODES)))
+        for part in filter(None, (whole.cut([index]) for index in nodes)):
             alone = part.artifact(FORMATS[artifact.format])
             model = self._kind.as_model(alone)
             if model and compare(model.readings, [each.rounded() for each in alone.expected]).verdict == "mismatch":
@@ -157,10 +174,24 @@ class Oracle:
         """`same` has the same files and inputs, and may have been run already."""
         if (witness := self._witnesses.first_to_run(same)) is None:
             return artifact.readings
-        rng, runs = np.random.default_rng(0), []
-        for _ in range(NUDGES):
-            files = self._kind.nudged(artifact, lambda data: nudged(data, rng, share))
-            inputs = {name: nudged(data, rng, share) for name, data in artifact.inputs.items()}
-            runs.append(self._witnesses.outputs(witness, replace(artifact, files=files, inputs=inputs)))
+        runs = (self._nudges.pop(same, None) if share else None) or self._nudged([same], share)[0]
         base, moved = self._outputs(witness, same).tensors, [run.tensors for run in runs if run]
         return (widened_by(artifact.expected, base, moved, evenly=bool(share)),)
+
+    def _nudged(self, artifacts: Sequence[Artifact], share: float) -> list[list[Outputs | None]]:
+        """For each set of inputs, its outputs after each nudge."""
+        rng, witness = np.random.default_rng(0), self._witnesses.first_to_run(artifacts[0])
+        runs: list[list[Outputs | None]] = [[] for _ in artifacts]
+        for _ in range(NUDGES if witness else 0):
+            files = self._kind.nudged(artifacts[0], lambda data: nudged(data, rng, share))
+            moved = [
+                replace(
+                    each, files=files, inputs={name: nudged(data, rng, share) for name, data in each.inputs.items()}
+                )
+                for each in artifacts
+            ]
+            if len(moved) > FRESH_LOADS and not self._model.stateful:
+                self._witnesses.run_ahead(moved, witness)
+            for outputs, each in zip(runs, moved, strict=True):
+                outputs.append(self._witnesses.outputs(witness, each))
+        return runs

@@ -1,36 +1,53 @@
-"""Advises the newest release, once the whole model was seen to be right on it."""
+"""Advises the newest release that the target can have, once the whole model was seen to be right with it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from archdiff.harness.checking.answers import NO_CURE, sentence
-from archdiff.harness.checking.cures import Patient
+from archdiff.harness.checking.answers import NO_CURE, noted, sentence
 from archdiff.harness.errors import ArchdiffError
-from archdiff.harness.execution.trial import Trial
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.versions.library import blamed_tool
 from archdiff.harness.versions.newest import Newest
 from archdiff.reports.results import Answer, Finding
 
 
-def with_upgrade(answer: Answer, patient: Patient, failure: Trial, finding: Finding | None, newest: Newest) -> Answer:
+def with_upgrade(
+    answer: Answer,
+    routes: Sequence[Route],
+    source: str,
+    recovers: Callable[[Sequence[Route]], bool],
+    finding: Finding | None,
+    newest: Newest,
+) -> Answer:
     def noting(text: str) -> Answer:
-        return replace(answer, reason=f"{answer.reason} {sentence(text)}")
+        return noted(answer, "Newest release", sentence(text))
 
     # One right run says little about a fault that comes and goes.
-    if finding is None or finding.stability != "stable" or not all(each.readings for each in patient.artifacts):
+    if finding and finding.stability != "stable":
+        return answer
+    route = routes[0]
+    target, tool = route.target, blamed_tool(route, source, answer.cause or "")
+    # Where it cannot be installed, this machine can stand in only for a fault that it has too.
+    elsewhere = not (target.is_native or (target.takes_pins and tool is route.runtime))
+    if not newest.knows(tool) or (elsewhere and not (finding and finding.shared and finding.cause != "cpu-model")):
         return answer
     try:
-        if (release := newest.worth_trying(failure, finding)) is None:
-            return answer
-        if newest.is_in_use(release, failure, finding):
+        release = newest.on_native(tool) if elsewhere else newest.on_target(tool, target)
+        if release is None:
+            is_fixed = finding and finding.fixed_in_newest and finding.newest
+            return noting(f"No release of {tool.name} has a build for {target.arch.name}. {is_fixed or ''}")
+        is_in_use = not elsewhere and answer.version == str(release.version)
+        if is_in_use or newest.is_in_use(release, route, source, answer.cause or ""):
             return noting(f"There is no newer release than {release}")
-        is_right = patient.recovers([release.taking(each) for each in patient.routes])
+        is_right = recovers([release.taking(each) for each in routes])
     except ArchdiffError as error:
         return noting(f"The newest release was not tried: {error}")
     if not is_right:
         return noting(f"The newest release, {release}, does not get the whole model right either")
-    advice = f"Upgrade to {release}; with it the whole model was right on native."
-    if not failure.route.target.is_native:
-        advice += f" Check it again on {failure.route.target.name} once you have that release there."
+    if elsewhere and tool is route.runtime:
+        return noting(f"With {release} the whole model was right on native. Build that for {target.name}, and check it")
+    advice = f"Upgrade to {release}; with it the whole model was right on {release.target.name}."
     others = "" if answer.advice.startswith(NO_CURE) else f" Or: {answer.advice}"
     return replace(answer, advice=advice + others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -42,7 +43,7 @@ class Witnesses:
         def plain(runtime: type[Runtime]) -> Route:
             return Route(runtime, native(), format, optimized=not runtime.has_optimizer)
 
-        usual = plain(readers_of(source)[0])
+        usual, self._runtime = plain(readers_of(source)[0]), route.runtime
         self.control = usual
         if source in route.runtime.formats:
             self.control = replace(plain(route.runtime), target=route.target.control)
@@ -54,6 +55,13 @@ class Witnesses:
         everyone = (self.authority, self.control, self.installed, self.evaluator)
         self.all = list(dict.fromkeys(each for each in everyone if each))
         self._outcomes: WeakKeyDictionary[Artifact, dict[Route, Outcome]] = WeakKeyDictionary()
+        self._plain: WeakKeyDictionary[Artifact, Artifact] = WeakKeyDictionary()
+        self.versions: dict[str, str] = {}
+        """Of the second opinions that were asked."""
+
+    def plain(self, artifact: Artifact) -> Artifact:
+        """Without earlier sets of inputs. It is the same object each time, so that it runs only once."""
+        return self._plain.setdefault(artifact, replace(artifact, before=())) if artifact.before else artifact
 
     def name(self, witness: Route) -> str:
         place = "" if witness == self.evaluator else f" on {witness.target.name}"
@@ -64,6 +72,8 @@ class Witnesses:
         if witness not in known:
             try:
                 known[witness] = self._run(witness, artifact)
+                if witness in (self.installed, self.evaluator) or witness.runtime is not self._runtime:
+                    self.versions[witness.target.key_of(witness.runtime)] = self.executor.version(witness)
             except Unavailable as error:
                 known[witness] = Outcome("unsupported", "load", message=str(error), declined=True)
         return known[witness]
@@ -82,11 +92,16 @@ class Witnesses:
     def first_to_run(self, artifact: Artifact) -> Route | None:
         return next((each for each in self.all if self.outputs(each, artifact)), None)
 
-    def run_ahead(self, witness: Route, artifacts: Sequence[Artifact]) -> None:
+    def run_ahead(self, artifacts: Sequence[Artifact], witness: Route | None = None) -> None:
         """Many sets of one shape share a load, since a load each would take too long."""
-        for artifact, trial in zip(artifacts, self.executor.run_all(witness, artifacts), strict=False):
-            if trial.outcome.status == "ok":
-                self._outcomes.setdefault(artifact, {})[witness] = trial.outcome
+        by_shape, witness = defaultdict(list), witness or self.first_to_run(artifacts[0])
+        for each in (each for each in artifacts if witness not in self._outcomes.get(each, {})):
+            by_shape[tuple(getattr(data, "shape", ()) for data in each.inputs.values())].append(each)
+        for alike in by_shape.values() if witness else ():
+            assert witness
+            for artifact, trial in zip(alike, self.executor.run_all(witness, alike), strict=False):
+                if trial.outcome.status == "ok":
+                    self._outcomes.setdefault(artifact, {})[witness] = trial.outcome
 
     def values(self, witness: Route, artifact: Artifact) -> list[Value] | None:
         outputs = self.outputs(witness, artifact)

@@ -59,7 +59,7 @@ class GivenYardstick:
         model = described(replace(given, model=replace(given.model, tolerance=tolerance)), witnesses, route)
         if isinstance(model, Trial):
             raise Unavailable(f"No runtime here can list the inputs of {given.name}: {model.detail}")
-        sets = input_sets(replace(given, model=model), feed, witnesses)
+        sets = input_sets(given.described_as(model), feed, witnesses)
         self._executor, self._model, self._oracle = executor, model, Oracle(model, witnesses)
         self._expected = self._oracle.expectations(sets)
         self._last: Expectation = self._expected[0]
@@ -69,7 +69,7 @@ class GivenYardstick:
                 f"Nothing here can say what {given.name} should give. Give it real inputs with --input, or expected "
                 "outputs in a case folder."
             )
-        if mute := why_mute(sets, artifacts):
+        if mute := why_mute(model, sets, artifacts):
             raise Unavailable(f"{mute} Give real inputs with --input.")
         self.artifact, self.source = artifacts[0], self._last.source
         self.source += "" if self._last.confirmed else ", which no second opinion confirms"
@@ -90,7 +90,7 @@ class GivenYardstick:
             readings = tolerance.expecting(trial.artifact, other.tensors, other.layouts).readings
             if compare(readings, outputs).verdict == "pass":
                 return f"it gives what {name} gives, and nothing says who is right"
-        may_be_noise = trial.symptom == "values" and not (tolerance.bar or expected.model)
+        may_be_noise = trial.symptom == "values" and not (tolerance.bar or expected.by_reference)
         if may_be_noise and compare(self._oracle.noisy(expected.artifact), outputs).verdict != "mismatch":
             return "its outputs differ no more than when its inputs change in their last bits"
         return ""

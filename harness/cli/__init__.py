@@ -50,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("paths", nargs="+", type=Path, metavar="PATH")
     _add_inputs_and_bounds(check)
     check.add_argument("--min-top1", type=options.share, metavar="X", help="the least top-1 agreement, such as 0.99")
+    check.add_argument("--min-cosine", type=options.share, metavar="X", help="the least cosine similarity of any row")
     check.add_argument("--fix", type=Path, metavar="DIR", help="write mended models there")
 
     replay = command("replay", "commands", "run an exported case where it failed", options.WHERE)
@@ -97,8 +98,10 @@ def _add_inputs_and_bounds(check: argparse.ArgumentParser) -> None:
         "--inputs",
         action="append",
         metavar="[NAME=]PATH",
-        help="an .npz, .npy, .pb or .txt file, or a folder",
+        help="an .npz, .npy or .pb file, a .csv or .parquet table, a .txt file, an image, or a folder",
     )
+    check.add_argument("--columns", action="append", metavar="LIST", help="a table's columns, in the model's order")
+    check.add_argument("--expect", action="append", metavar="[NAME=]FILE", help="the right outputs for those inputs")
     check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
     check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
     check.add_argument("--rtol", type=options.bound, metavar="X", help="the allowed error, as a share of each value")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from argparse import Namespace
 from pathlib import Path
 
@@ -36,9 +37,15 @@ def run(arguments: Namespace) -> int:
 
 def check(arguments: Namespace) -> int:
     folder = arguments.report_dir or DEFAULT_REPORT_DIR
-    feed = Feed(arguments.input or (), arguments.shape or (), arguments.seed)
-    wishes = Wishes(feed, Bar(arguments.rtol, arguments.atol, arguments.min_top1), arguments.fix)
+    bar = Bar(arguments.rtol, arguments.atol, arguments.min_top1, arguments.min_cosine)
+    wishes = Wishes(feed_of(arguments), bar, arguments.fix)
     return _show(checking.check(arguments.paths, select(arguments), wishes, folder), folder)
+
+
+def feed_of(arguments: Namespace) -> Feed:
+    lists = csv.reader(arguments.columns or (), skipinitialspace=True)  # a name with a comma can be quoted
+    columns = [name.strip() for each in lists for name in each if name.strip()]
+    return Feed(arguments.input or (), arguments.shape or (), arguments.seed, columns, arguments.expect or ())
 
 
 def replay(arguments: Namespace) -> int:

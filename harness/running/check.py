@@ -8,31 +8,38 @@ from dataclasses import replace
 from pathlib import Path
 
 from archdiff.harness.casefiles.stored import StoredCase, read_case
-from archdiff.harness.checking import answers
+from archdiff.harness.checking import answers, evidence
 from archdiff.harness.checking.cures import Patient, with_cures
 from archdiff.harness.checking.examination import RANKS, Examination, Wishes
 from archdiff.harness.checking.figures import figures_of
 from archdiff.harness.checking.sets import refuse_bad_feed
+from archdiff.harness.checking.startup import death_at_start
 from archdiff.harness.checking.upgrade import with_upgrade
 from archdiff.harness.errors import ArchdiffError, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import Found, Given, find, read_given
+from archdiff.harness.models.confinement import OverMemoryLimit, memory_limit
 from archdiff.harness.progress import Display
 from archdiff.harness.running import replay
 from archdiff.harness.running.check_routes import given_routes, refuse_unused, stored_routes
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
-from archdiff.reports.results import Answer, Report
+from archdiff.reports.folder import own_files
+from archdiff.reports.results import Answer, Gap, Report
 
 SEVERAL_THREADS = 4
 
 
 def check(paths: Sequence[Path], selection: Selection, wishes: Wishes, folder: Path) -> Report:
-    models, display = find(paths, [folder, *filter(None, [wishes.fix])]), Display()
+    cases = filter(own_files, [*folder.glob("findings/*"), *folder.glob("jobs/*/findings/*")])
+    everything, display = find(paths, [*cases, *evidence.kept_converted(folder)]), Display()
+    models, wishes = [each for each in everything if not each.foreign], replace(wishes, report=folder)
     refuse_unused(selection, models)
     with recorded_run(selection, folder, display, selection.part("check")) as run, display.task("Checking") as update:
         run.review.asks_about_known = True
         checker = _Checker(run, selection, wishes)
+        for found in (each for each in everything if each.foreign):
+            run.recorder.add_gap(Gap(found.problem, arch=selection.matrix.targets[0].name, runtime="no runtime"))
         for number, found in enumerate(models):
             update(f"{found.name}, {number + 1} of {len(models)}", number / len(models))
             for answer in checker.answers(found):
@@ -57,7 +64,8 @@ class _Checker:
     def answers(self, found: Found) -> Iterator[Answer]:
         matrix = self._selection.matrix
         try:
-            model = self._read(found)
+            with memory_limit(self._selection.settings.memory_mb):
+                model = self._read(found)
         except Exception as error:
             yield from (_after(error, _blank(found, each.name)) for each in matrix.targets)
             return
@@ -68,18 +76,21 @@ class _Checker:
                 groups = given_routes(threaded, target, model.model.format)
             else:
                 groups = stored_routes(self._selection, target, model)
-            given = [self._answer(found, model, routes) for routes in groups]
+            given = [
+                evidence.with_circumstances(self._answer(found, model, routes), self._run.executor, routes)
+                for routes in groups
+            ]
             # `--runtime all` means those that can be had there.
-            given = [each for each in given if each.version or not matrix.all_runtimes] or given[:1]
+            given = [each for each in given if each.version or each.blocks or not matrix.all_runtimes] or given[:1]
             reason = "None of the runtimes that were named reads it."
             yield from given or [answers.undecided(_blank(found, target.name), reason, "Leave --runtime out.")]
 
     def _read(self, found: Found) -> Given | StoredCase:
         if found.is_stored_case:
-            if self._wishes.feed.files or self._wishes.feed.shapes:
+            if self._wishes.feed.is_given:
                 raise UsageError(f"{found.path} brings its own inputs. To give others, name the model file in it.")
             return read_case(found.path)
-        given = read_given(found)
+        given = read_given(found, with_loose_data=not self._wishes.feed.is_given)
         refuse_bad_feed(given, self._wishes.feed)
         return given
 
@@ -90,15 +101,35 @@ class _Checker:
         for route in routes:
             source = model.model.format if isinstance(model, Given) else model.subject.artifact(route.format).format
             if reason := self._why_not_started(route, source):
-                return answers.undecided(blank, answers.sentence(f"It cannot run here: {reason}"))
+                return self._unstarted(model, routes, source, reason, blank)
         blank = replace(blank, version=self._run.executor.version(routes[0]))
         try:
-            if isinstance(model, Given):
-                return examine(self._run, model, routes, self._wishes)
-            given = [self._replayed(model, route, replace(blank, **route.place)) for route in routes]
-            return max(given, key=lambda each: (RANKS.index(each.answer), each.blocks))
+            with memory_limit(self._selection.settings.memory_mb):
+                if isinstance(model, Given):
+                    return examine(self._run, model, routes, self._wishes)
+                given = [self._replayed(model, route, replace(blank, **route.place)) for route in routes]
+            answer = max(given, key=lambda each: (RANKS.index(each.answer), each.blocks))
+            return evidence.with_case(answer, model.subject.artifact(routes[0].format), bool(self._wishes.bar))
         except Exception as error:
+            if isinstance(error, MemoryError):
+                self._run.guests.close()  # it may have come in the middle of a reply
             return _after(error, blank)
+
+    def _unstarted(
+        self, model: Given | StoredCase, routes: Sequence[Route], source: str, reason: str, blank: Answer
+    ) -> Answer:
+        def recovers(others: Sequence[Route]) -> bool:
+            assert isinstance(model, Given)
+            self._run.executor.start(others[0], source)
+            wishes = replace(self._wishes, cures=False, report=None)
+            return Examination(self._run.triage, model, others, wishes).carry_out()[0].answer == "safe"
+
+        if (answer := death_at_start(self._run.executor, routes[0], reason, blank)) is None:
+            return answers.undecided(blank, answers.sentence(f"It cannot run here: {reason}"))
+        if not isinstance(model, Given):
+            return answer
+        answer = replace(answer, model_sha256=evidence.checksums(model.model.files, model.path))
+        return with_upgrade(answer, routes, source, recovers, None, self._run.review.newest)
 
     def _why_not_started(self, route: Route, source: str) -> str:
         if route not in self._broken:
@@ -127,8 +158,10 @@ class _Checker:
             answer = replace(answer, advice=f"`archdiff replay` shows finding {answer.finding} again.")
         else:
             answer = with_cures(answer, patient, trial, sighting.finding, dict, self._wishes.fix)
-        finding = None if trial.artifact.before else sighting.finding  # the patient lacks those sets
-        return with_upgrade(answer, patient, trial, finding, self._run.review.newest)
+        if trial.artifact.before or not trial.artifact.readings:  # the patient lacks those sets
+            return answer
+        newest = self._run.review.newest
+        return with_upgrade(answer, [route], trial.artifact.format, patient.recovers, sighting.finding, newest)
 
 
 def _blank(found: Found, arch: str) -> Answer:
@@ -139,6 +172,8 @@ def _after(error: Exception, blank: Answer) -> Answer:
     """One model's trouble, even a bug of ours, is its answer and no more."""
     if isinstance(error, ArchdiffError):
         return replace(blank, reason=str(error), unreadable=isinstance(error, UsageError))
+    if isinstance(error, OverMemoryLimit):
+        return answers.undecided(blank, "Comparing it takes more memory than memory_mb allows.", answers.MORE_MEMORY)
     if isinstance(error, MemoryError):
         return answers.undecided(blank, "This machine ran out of memory.", "Check a smaller part of the model.")
     frame = traceback.extract_tb(error.__traceback__)[-1]

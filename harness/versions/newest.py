@@ -34,7 +34,7 @@ class Release:
     library: str
     version: Version
     target: Target
-    """`native`, pinned unless that release is the installed one."""
+    """Pinned, unless that release is the one that is installed beside archdiff."""
 
     def __str__(self) -> str:
         return f"{self.library} {self.version}"
@@ -47,6 +47,7 @@ class Newest:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._found: dict[str, Release | str] = {}
+        self._built: dict[tuple[str, str], list[Version] | str] = {}
 
     def judged(self, sighting: Sighting) -> Finding:
         """The finding with what the newest release makes of its model."""
@@ -54,7 +55,7 @@ class Newest:
         try:
             if (release := self.worth_trying(trial, finding)) is None:
                 return finding
-            if self.is_in_use(release, trial, finding):
+            if self.is_in_use(release, trial.route, trial.artifact.format, finding.cause):
                 return replace(finding, newest=f"This is the newest, {release}.", fixed_in_newest=False)
             route = release.taking(trial.route)
             other = provoked(self._executor, route, trial.artifact, finding, sighting.earlier)
@@ -72,22 +73,44 @@ class Newest:
     def worth_trying(self, trial: Trial, finding: Finding) -> Release | None:
         """None where this machine's CPU can say nothing about the fault. Raises Unavailable if it cannot be had."""
         tool = blamed_tool(trial.route, trial.artifact.format, finding.cause)
-        wheel = distributions.find(tool)
-        if not (wheel and finding.shared and finding.cause != "cpu-model" and self._executor.settings.try_newest):
-            return None
-        if wheel.name not in self._found:
+        return self.on_native(tool) if self.knows(tool) and finding.shared and finding.cause != "cpu-model" else None
+
+    def knows(self, tool: type[Tool]) -> bool:
+        return bool(distributions.find(tool) and self._executor.settings.try_newest)
+
+    def on_native(self, tool: type[Tool]) -> Release:
+        """Raises Unavailable if it cannot be had."""
+        library = distributions.require(tool).name
+        if library not in self._found:
             try:
-                self._found[wheel.name] = self._started(wheel.name, tool)
+                self._found[library] = self._started(library, tool)
             except ArchdiffError as error:
-                self._found[wheel.name] = str(error)
-        if isinstance(found := self._found[wheel.name], str):
+                self._found[library] = str(error)
+        if isinstance(found := self._found[library], str):
             raise Unavailable(found)
         return found
 
+    def on_target(self, tool: type[Tool], target: Target) -> Release | None:
+        """The newest that has a wheel for the target, if any has. Raises Unavailable if pip cannot say."""
+        if target.is_native:
+            return self.on_native(tool)
+        key = library, _ = distributions.require(tool).name, target.arch.name
+        if key not in self._built:
+            try:
+                _asked(library)  # or a silent index would look like one without such wheels
+                options = ((*each.pip_options(target.arch), *IMPATIENT) for each in releases.DEBIANS_PYTHONS)
+                self._built[key] = [
+                    e for each in options for e in wheels.versions(library, each) if not e.is_prerelease
+                ]
+            except ArchdiffError as error:
+                self._built[key] = str(error)
+        if isinstance(built := self._built[key], str):
+            raise Unavailable(built)
+        return Release(library, max(built), target.pinned(tool, str(max(built)))) if built else None
+
     @staticmethod
-    def is_in_use(release: Release, trial: Trial, finding: Finding) -> bool:
-        route, source = trial.route, trial.artifact.format
-        tool = blamed_tool(route, source, finding.cause)
+    def is_in_use(release: Release, route: Route, source: str, cause: str) -> bool:
+        tool = blamed_tool(route, source, cause)
         place = next((step.target for step in route.steps(source) if step.converter is tool), route.target)
         version = wheel_version(place, tool)
         return version is not None and version >= release.version
