@@ -12,6 +12,7 @@ from typing import Any
 VERSION = 1
 _KEYS = {"version": int, "seconds": int, "entry": list}
 _ENTRY_KEYS = {"arch": str, "producer": str, "shards": int, "required": list, "only_required": bool, "device": str}
+_ENTRY_KEYS |= {"family": str, "label": str}
 
 
 class MatrixError(Exception):
@@ -28,6 +29,9 @@ class Entry:
     only_required: bool = False
     """Otherwise every runtime is tried, and the report says why the others are not there."""
     device: str = ""
+    family: str = ""
+    label: str = ""
+    """Tells its jobs from those of another entry for the same place."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,9 @@ class Job:
     @property
     def group(self) -> str:
         """The shards of an entry need the same images."""
-        producer = f"-from-{self.entry.producer}" if self.entry.producer else ""
-        return re.sub(r"[^\w-]", "-", self.entry.arch + producer + (self.entry.device and f"-{self.entry.device}"))
+        entry = self.entry
+        words = [entry.arch, entry.producer and f"from-{entry.producer}", entry.device, entry.label]
+        return re.sub(r"[^\w-]", "-", "-".join(filter(None, words)))
 
     @property
     def name(self) -> str:
@@ -53,6 +58,7 @@ class Job:
             "producer-arch": entry.producer,
             "runtime": ",".join(entry.required) if entry.only_required else "all",
             "device": entry.device,
+            "family": entry.family,
             "shard": f"{self.shard}/{entry.shards}",
             "time": f"{seconds:g}",
             "seed": str(seed),

@@ -11,6 +11,7 @@ import numpy as np
 
 from archdiff.generators import storage
 from archdiff.generators.artifact import Artifact
+from archdiff.harness.casefiles import foreign
 from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, FileSet, Manifest
 from archdiff.harness.casefiles.repro import repro_text
 from archdiff.harness.guest.values import is_narrow, storable, stored_inputs
@@ -64,6 +65,7 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]], script: st
     files[MANIFEST] = json.dumps(to_json(manifest), indent=1).encode() + b"\n"
     files[TENSORS] = _tensors(artifact, {name: data for _, arrays in stored for name, data in arrays.items()})
     files["repro.py"] = repro_text(trial, last_folder, described).encode()
+    files |= {name: script.encode()} if (name := foreign.file_name(script)) else {}
     files["ISSUE.md"] = issue_text(finding, environments, script).encode()
     if sighting.subject.graph:
         files[GRAPH] = storage.dumps(sighting.subject.graph)

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from archdiff.harness.casefiles import foreign
 from archdiff.harness.casefiles.standalone import judging
 from archdiff.harness.casefiles.standalone.draft import draft_of
 from archdiff.harness.casefiles.standalone.literals import TooLarge
 from archdiff.harness.config.targets import Target
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.guests import adapter_on
 from archdiff.harness.execution.messages import Outcome
+from archdiff.harness.execution.session import START_SECONDS
 from archdiff.harness.execution.symptoms import outline
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.mistakes import mistaken
+from archdiff.harness.guest.relay import Relayed
 from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT, says_the_same
 from archdiff.reports.results import Finding
@@ -30,7 +34,9 @@ class Rehearsal:
         self._executor, self._finding, self._trial = executor, sighting.finding, sighting.trial
         self._needs_history = bool(sighting.earlier)
         self._target = self._trial.ran_in[0]
-        self._control = None if self._target.control == self._target else self._target.control
+        # The control of wasm32 has no Node to run them in.
+        has_control = self._target.control != self._target and not self._target.is_wasm
+        self._control = self._target.control if has_control else None
 
     def of_repro(self, case: Mapping[str, bytes]) -> Finding:
         """The finding with what the case's repro.py did."""
@@ -71,6 +77,8 @@ class Rehearsal:
     def standalone(self) -> str:
         """The script for ISSUE.md, or an empty text unless it was seen to show the fault."""
         trial = self._trial
+        if issubclass(adapter_on(*trial.ran_in), Relayed):
+            return self._in_its_own_language()
         if self._needs_history or (draft := draft_of(_as_called(trial))) is None:
             return ""
 
@@ -88,6 +96,16 @@ class Rehearsal:
             return ""
         return draft.text
 
+    def _in_its_own_language(self) -> str:
+        if self._needs_history or (program := foreign.program_for(_as_called(self._trial))) is None:
+            return ""
+        try:
+            outcome = self._run(self._target, {foreign.file_name(program.text): program.text.encode()})
+        except Unavailable:
+            return ""
+        is_alike = program.claim is None or program.claim.is_broken_alike(outcome.message)
+        return program.text if is_alike and self._shows_fault(outcome, "AssertionError") else ""
+
     def _run(self, place: Target, files: Mapping[str, bytes]) -> Outcome:
         session = self._executor.guests.session(place, self._trial.tool)
         if SCRIPT not in session.features:
@@ -96,6 +114,8 @@ class Rehearsal:
         # A script is one stage, and has a load and a run for each set of inputs in it.
         stages = 1 if self._trial.verdict == "timeout" else 2
         request = replace(request, timeout=stages * request.timeout * (1 + len(self._trial.request.before)))
+        if issubclass(adapter_on(place, self._trial.tool), Relayed) and stages > 1:  # it starts a process of its own
+            request = replace(request, timeout=request.timeout + START_SECONDS)
         if self._needs_history:  # a user's process has no past
             session.retire_worker()
         for _ in range(TRIES_IF_INTERMITTENT if self._finding.stability == "intermittent" else 1):

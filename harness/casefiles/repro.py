@@ -13,11 +13,14 @@ from typing import Any
 from archdiff.generators import artifact
 from archdiff.harness import compare
 from archdiff.harness.casefiles import script
+from archdiff.harness.execution.guests import adapter_on
+from archdiff.harness.execution.session import program_of
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest import adapter, mistakes, runs, values
+from archdiff.harness.guest import adapter, mistakes, runs, values, wire
+from archdiff.harness.guest.relay import Relayed
 
 HEAD = '''"""Exits with 0 if the runtime gets the model in this folder right. Needs only numpy and the runtime.
-
+{beside}
 How the runtime is called is in the class {tool}.
 """
 
@@ -41,6 +44,27 @@ def perform(job, before):
     tool.start()
     {action}
 """
+PERFORM_RELAYED = """
+PROGRAM = r'''{program}'''
+
+
+def perform(job, before):
+    tool = {tool}()
+    tool.equip(PROGRAM, job.scratch.parent)
+    try:
+        tool.start()
+        return list(_perform(tool, job, before))
+    finally:
+        tool.stop()
+
+
+def _perform(tool, job, before):
+    {action}
+"""
+BESIDE = {
+    "java": "\nIt starts `java`, which finds DL4J's jars through CLASSPATH.\n",
+    "node": "\nIt starts `node`. First run `npm install onnxruntime-web` in the working folder.\n",
+}
 MAIN = """
 
 if __name__ == "__main__":
@@ -56,6 +80,7 @@ OWN_IMPORT = re.compile(r"^from (__future__|archdiff\.\S+) import (\([^)]*\)|.*)
 def repro_text(trial: Trial, folder: str, sets: list[dict[str, Any]]) -> str:
     """`folder` is where the case keeps the files of the trial's last request."""
     request, tool = trial.request, trial.tool
+    tool = adapter_on(*trial.ran_in) if trial.ran_in[0].is_wasm else tool
     job = {
         "format": request.format,
         "outputs": list(request.outputs),
@@ -67,16 +92,27 @@ def repro_text(trial: Trial, folder: str, sets: list[dict[str, Any]]) -> str:
     readings = len(trial.artifact.readings) if request.type == "run" else 0
     case = {"folder": folder, "files": list(request.files), "sets": sets, "readings": readings}
     case |= {"dtypes": [each.dtype.name for each in trial.artifact.expected], "layouts": trial.artifact.layouts}
-    head = HEAD.format(tool=tool.__name__, case=pprint.pformat(case | {"job": job}, width=110, sort_dicts=False))
+    listed = pprint.pformat(case | {"job": job}, width=110, sort_dicts=False)
+    head = HEAD.format(tool=tool.__name__, case=listed, beside=BESIDE.get(getattr(tool, "interpreter", ""), ""))
     action = "call wrongly" if "mistake" in request.options and request.type == "run" else request.type
     return head + _program(tool, action) + MAIN  # type: ignore[arg-type]
 
 
 @cache
 def _program(tool: type[adapter.Tool], action: str) -> str:
-    modules = [values, artifact, compare, adapter, mistakes, runs, script]
+    modules = [
+        values,
+        artifact,
+        compare,
+        adapter,
+        mistakes,
+        runs,
+        script,
+        *([wire] if issubclass(tool, Relayed) else []),
+    ]
     modules += [sys.modules[base.__module__] for base in reversed(tool.__mro__[:-1])]
-    tail = PERFORM.format(tool=tool.__name__, action=ACTIONS[action])
+    perform = PERFORM_RELAYED if issubclass(tool, Relayed) else PERFORM
+    tail = perform.format(tool=tool.__name__, action=ACTIONS[action], program=program_of(tool))
     sources = (OWN_IMPORT.sub("", inspect.getsource(module)) for module in dict.fromkeys(modules))
     return _only_what_runs("\n".join(["", *sources]), tail + MAIN) + tail
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from archdiff.harness import runtimes
 from archdiff.harness.config.targets import NATIVE
 from archdiff.harness.errors import UsageError
 from archdiff.harness.running import survey
@@ -18,8 +19,8 @@ from archdiff.reports.wording import one_line
 
 
 def doctor(arguments: Namespace) -> int:
-    selection = select(arguments, default_arch=f"{NATIVE},all")
-    matrix = replace(selection.matrix, all_runtimes=True)
+    selection = select(arguments, default_arch=f"{NATIVE},all,wasm32")
+    matrix = replace(selection.matrix, runtimes=selection.matrix.runtimes or runtimes.every_runtime())
     if matrix.pins:
         raise UsageError("doctor shows each target's own release. Try another with `archdiff images build`.")
     if not arguments.markdown:

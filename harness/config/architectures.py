@@ -43,11 +43,13 @@ ARCHITECTURES = (
     Architecture("riscv64", "riscv64", "riscv64", "riscv64-linux-gnu", plain_cpu="rv64"),
     Architecture("armv7", "armhf", "arm", "arm-linux-gnueabihf", aliases=("arm/v7", "arm", "armv7l", "armv8l")),
 )
+WASM32 = Architecture("wasm32", "wasm32", "", "", aliases=("wasm",))
+"""It has no image: a JavaScript engine on this machine runs it."""
 
 
 def find(spelling: str) -> Architecture | None:
     wanted = spelling.strip().lower().removeprefix("linux/")
-    return next((arch for arch in ARCHITECTURES if wanted in arch.spellings), None)
+    return next((arch for arch in (*ARCHITECTURES, WASM32) if wanted in arch.spellings), None)
 
 
 def host() -> Architecture:

@@ -1,7 +1,8 @@
-"""The published wheels of each runtime, and a pin that chooses one release of them."""
+"""The published packages of each runtime, and a pin that chooses one release of them."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -9,6 +10,17 @@ from packaging.version import InvalidVersion, Version
 
 from archdiff.harness.errors import UsageError
 from archdiff.harness.guest.adapter import Tool
+
+
+class MavenVersion(Version):
+    """Ordered as the nearest Python version, and spelled as Maven does: 1.0.0-beta7 comes before 1.0.0-M2.1."""
+
+    def __init__(self, text: str) -> None:
+        self._spelling = text.strip().lower().replace("-m", "-M")
+        super().__init__(re.sub(r"-M(\d+\.)", r"-M\1post", self._spelling).replace("-M", "rc"))
+
+    def __str__(self) -> str:
+        return self._spelling
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,11 @@ class Distribution:
     """Earlier releases were built for numpy 1, and many of them do not declare that."""
     numpy: str = "numpy"
     """What the later ones need, where they declare too little."""
+    maven_releases: tuple[str, ...] = ()
+    """If Maven has it and not pip, the releases that the adapter was written for. The last is the usual one."""
+
+    def version(self, text: str) -> Version:
+        return MavenVersion(text) if self.maven_releases else Version(text)
 
 
 DISTRIBUTIONS = (
@@ -32,6 +49,19 @@ DISTRIBUTIONS = (
     Distribution("openvino", ("openvino",), (), "2024.4"),
     Distribution("h5py", ("h5py",), (), "3.11"),
 )
+DL4J = Distribution(
+    "dl4j",
+    ("dl4j", "dl4j-graphrunner"),
+    maven_releases=("1.0.0-beta7", "1.0.0-M1", "1.0.0-M1.1", "1.0.0-M2", "1.0.0-M2.1"),
+)
+DL4J_MODULES = (
+    "org.deeplearning4j:deeplearning4j-modelimport",
+    "org.nd4j:nd4j-native-platform",
+    "org.nd4j:nd4j-tensorflow",
+)
+DL4J_IMPORTERS = ("org.nd4j:samediff-import-tensorflow", "org.nd4j:samediff-import-onnx")
+WEB_PACKAGE, WEB_RELEASE = "onnxruntime-web", "1.31.1"
+"""What wasm32 runs, unless another release is named. Its control needs a wheel of the same number."""
 
 
 def find(tool: str | type[Tool]) -> Distribution | None:
@@ -42,8 +72,12 @@ def find(tool: str | type[Tool]) -> Distribution | None:
     return next((each for each in DISTRIBUTIONS if name in (each.name, *each.tools)), None)
 
 
+def in_maven(tool: str | type[Tool]) -> Distribution | None:
+    return DL4J if (tool if isinstance(tool, str) else tool.name) in DL4J.tools else None
+
+
 def require(tool: str | type[Tool]) -> Distribution:
-    if found := find(tool):
+    if found := find(tool) or in_maven(tool):
         return found
     name = tool if isinstance(tool, str) else tool.name
     raise UsageError(f"archdiff knows no wheel of {name}. Name one in its adapter's attribute `distribution`.")
@@ -57,7 +91,7 @@ class Pin:
     @classmethod
     def of(cls, tool: str | type[Tool], version: str) -> Pin:
         try:
-            return cls(require(tool), Version(version))
+            return cls(require(tool), require(tool).version(version))
         except InvalidVersion:
             raise UsageError(f"{version!r} is no version. Name one release, as in onnxruntime==1.24.1.") from None
 
@@ -65,10 +99,13 @@ class Pin:
         return f"{self.distribution.name}=={self.version}"
 
     def covers(self, tool: type[Tool]) -> bool:
-        return find(tool) == self.distribution
+        return (find(tool) or in_maven(tool)) == self.distribution
 
     @property
     def requirements(self) -> tuple[str, ...]:
+        if self.distribution == DL4J:
+            importers = DL4J_IMPORTERS if self.version >= MavenVersion("1.0.0-M2") else ()
+            return tuple(f"{module}:{self.version}" for module in (*DL4J_MODULES, *importers))
         numpy = "numpy<2" if self.version < Version(self.distribution.numpy_2_since) else self.distribution.numpy
         # Keras 2, which reads HDF5 files, left TensorFlow in 2.16 and follows its minor version.
         has_keras_3 = self.distribution.name == "tensorflow" and self.version >= Version("2.16")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archdiff.harness.config import architectures
-from archdiff.harness.config.architectures import ARCHITECTURES, Architecture
-from archdiff.harness.config.distributions import Pin
+from archdiff.harness.config.architectures import ARCHITECTURES, WASM32, Architecture
+from archdiff.harness.config.distributions import WEB_RELEASE, Pin
 from archdiff.harness.config.settings import Settings, TargetSettings, runtime_in
 from archdiff.harness.config.userfiles import unknown
 from archdiff.harness.errors import UsageError
@@ -57,9 +57,13 @@ class Target:
         return self.name == NATIVE
 
     @property
+    def is_wasm(self) -> bool:
+        return self.arch == WASM32
+
+    @property
     def is_stock(self) -> bool:
         """Whether it runs in an image that archdiff builds."""
-        return not (self.is_native or self.build.image or self.build.rootfs or self.build.command)
+        return not (self.is_native or self.is_wasm or self.build.image or self.build.rootfs or self.build.command)
 
     @property
     def has_debians_runtimes(self) -> bool:
@@ -72,7 +76,7 @@ class Target:
 
     @property
     def is_emulated(self) -> bool:
-        return not self.build.command and (self.cpu is not None or self.arch != architectures.host())
+        return not (self.build.command or self.is_wasm) and (self.cpu is not None or self.arch != architectures.host())
 
     @property
     def control(self) -> Target:
@@ -80,6 +84,8 @@ class Target:
         host = architectures.host()
         if self.named_control:
             return replace(self.named_control, pin=self.pin) if self.named_control.takes_pins else self.named_control
+        if self.is_wasm:
+            return replace(native(), pin=self.pin or Pin.of("onnxruntime", WEB_RELEASE))
         if self.arch == host and not self.build.command:
             return self.without_cpu_model
         return Target(host.name, host, pin=self.pin)
@@ -124,7 +130,7 @@ def parse_target(spelling: str, settings: Settings, within: tuple[str, ...] = ()
     name, colon, cpu = (part.strip() for part in spelling.partition(":"))
     if custom := settings.targets.get(name.lower()):
         arch = architectures.host() if custom.arch.lower() == NATIVE else architectures.find(custom.arch)
-        if arch is None:
+        if arch is None or arch == WASM32:
             raise unknown("architecture", custom.arch, [arch.name for arch in ARCHITECTURES], f"Target {name}")
         chain = (*within, name.lower())
         named = custom.control and custom.control.lower() not in chain and parse_target(custom.control, settings, chain)
@@ -134,9 +140,12 @@ def parse_target(spelling: str, settings: Settings, within: tuple[str, ...] = ()
     elif arch := architectures.find(name):
         target = Target(arch.name, arch)
     else:
-        raise unknown("architecture", name, [NATIVE, *(arch.name for arch in ARCHITECTURES), *settings.targets])
+        names = [NATIVE, *(arch.name for arch in (*ARCHITECTURES, WASM32)), *settings.targets]
+        raise unknown("architecture", name, names)
     if not colon:
         return target
+    if target.is_wasm:
+        raise UsageError("wasm32 has no CPU models. Write it without the colon.")
     if target.is_native or target.build.command:
         raise UsageError(f"{target.name} runs on a real CPU. To choose a CPU model, use {target.arch.name}:{cpu}.")
     if not re.fullmatch(r"\w[\w.,=+-]*", cpu):

@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 
 from archdiff.harness.engines.base import Channel
@@ -59,6 +60,15 @@ class ProcessChannel(Channel):
             self._ended = True
             with contextlib.suppress(BlockingIOError):
                 self._add_stderr(os.read(self._err, PIPE_SIZE))
+
+    def _exit_status(self) -> int | None:
+        """It is not reaped here, since `close` must still end its group."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        while self._process.returncode is None and time.monotonic() < deadline:
+            if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+            time.sleep(0.01)
+        return self._process.returncode
 
     def _write(self, data: memoryview) -> int:
         return os.write(self._in, data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import tempfile
 
@@ -10,6 +11,7 @@ from archdiff.harness.engines.base import Channel, Launch
 from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.guest.asides import KEEP_VARIABLE, perf_map_path
+from archdiff.harness.guest.relay import LAUNCHER_VARIABLE
 from archdiff.harness.images import tree
 
 
@@ -40,5 +42,6 @@ class QemuEngine:
             prefix = [*launch.qemu(root), "-L", root]
         # A home that not even root can make, or libraries would leave their settings there.
         env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/proc/no-home", **launch.environment(root)}
+        env[LAUNCHER_VARIABLE] = json.dumps(prefix)
         channel = PerfMapChannel if launch.perf_map else ProcessChannel
         return channel([*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env)

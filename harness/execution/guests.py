@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +14,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from archdiff.harness.config import distributions
+from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
 from archdiff.harness.engines import open_engine
@@ -24,22 +28,30 @@ from archdiff.harness.execution.coverage import Coverage, libraries_of
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.session import LOADER, START_SECONDS, Session, StartFailed
 from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.relay import LAUNCHER_VARIABLE, Relayed
 from archdiff.harness.images import background, releases, tree
-from archdiff.harness.images.store import Image, ImageStore, Recipe, own_rootfs
+from archdiff.harness.images.store import JARS, Image, ImageStore, Recipe, own_rootfs
 from archdiff.harness.progress import Display
 from archdiff.harness.runtimes.onnxruntime_c import OnnxRuntimeC
+from archdiff.harness.runtimes.onnxruntime_web import OnnxRuntimeWeb
 from archdiff.harness.runtimes.tflite_c import TFLiteC
 
 PREFETCHES = min(max(os.cpu_count() or 1, 2), 8)
 C_ADAPTERS: dict[str, type[Tool]] = {"onnxruntime": OnnxRuntimeC, "tflite": TFLiteC}
 LATER_IMPORTS = b"import copy, ctypes.util, encodings.cp437, tempfile, zipfile, numpy.lib.npyio, ml_dtypes"
 """What repro.py and some models need. The last is missing from some images, which does no harm."""
+INTERPRETERS = {"java": "a JDK of version 11 or later", "node": "Node 18 or later"}
 Place = tuple[Target, type[Tool]]
 
 
 def why_missing(target: Target, tool: type[Tool]) -> str:
     """The reason why a tool cannot run on a target, as far as that is known without building anything."""
     target = target.for_tool(tool)
+    if target.is_wasm:
+        is_there = tool.name == OnnxRuntimeWeb.name
+        return _lacking_interpreter(OnnxRuntimeWeb) if is_there else "only onnxruntime runs on wasm32"
+    if issubclass(tool, Relayed) and (target.is_native or target.is_stock):
+        return tool.needs(target.arch.name).missing or (_lacking_interpreter(tool) if target.is_native else "")
     if target.pin:
         return ""  # only pip knows
     if target.build.library_runtime not in ("", tool.name):
@@ -51,8 +63,25 @@ def why_missing(target: Target, tool: type[Tool]) -> str:
     return tool.needs(target.arch.name).missing if target.has_debians_runtimes else ""
 
 
+def _lacking_interpreter(tool: type[Relayed]) -> str:
+    name = tool.interpreter
+    return "" if shutil.which(name) else f"`{name}` is not on the PATH: install {INTERPRETERS.get(name, 'it')}"
+
+
+def packages_of(target: Target, tool: type[Tool]) -> Pin | None:
+    """The release that Maven or npm must fetch, if any."""
+    if target.is_wasm:
+        return target.control.pin
+    if (jars := distributions.in_maven(tool)) and (target.is_native or target.is_stock):
+        return target.for_tool(tool).pin or Pin.of(tool, jars.maven_releases[-1])
+    return None
+
+
 def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
     target = target.for_tool(tool)
+    if jars := packages_of(target, tool):
+        packages = tool.needs(target.arch.name).debian + target.build.packages
+        return Recipe(f"{tool.image}-{jars.version}", target.arch, packages, jars=jars)
     if target.pin:
         return Recipe(str(target.pin), target.arch, pin=target.pin)
     if target.build.libraries:
@@ -66,6 +95,8 @@ def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
 
 def adapter_on(target: Target, tool: type[Tool]) -> type[Tool]:
     """The class that the guest runs for a tool."""
+    if target.is_wasm:
+        return OnnxRuntimeWeb
     return C_ADAPTERS[tool.name] if target.for_tool(tool).build.library_runtime == tool.name else tool
 
 
@@ -101,7 +132,7 @@ class Guests:
             place = target, _ = asked.for_tool(tool), tool
             if place in self._sessions or place in self._prefetched or why_missing(target, tool):
                 continue
-            if not (target.is_native or target.build.command):
+            if not (target.is_native or target.is_wasm or target.build.command):
                 _ = self.engine  # here, so that all threads get the same one
             self._prefetched[place] = self._pool.submit(self._start, target, tool)
 
@@ -183,6 +214,9 @@ class Guests:
     def _prepare(self, target: Target, tool: type[Tool]) -> tuple[Session, dict[str, Any]]:
         if reason := why_missing(target, tool):
             raise Unavailable(reason)
+        if (pin := packages_of(target, tool)) and not target.is_stock:
+            entry = self.images.web_package(pin) if target.is_wasm else self.images.jars(pin, target.arch)
+            return self._session(target, tool, _native(None, entry.root)), {"engine": "process"}
         if target.is_native and target.pin:
             entry = self.images.pinned_environment(target.pin)
             facts = {"engine": "process", "wheels": entry.facts["wheels"]}
@@ -197,9 +231,9 @@ class Guests:
         if target.cpu:
             cpus.check(target, self.images.qemu(target.arch))
         image = self.image(target, tool)
-        counts = self.coverage and target.is_emulated
+        counts = self.coverage and target.is_emulated and not issubclass(tool, Relayed)
         coverage = Coverage(libraries_of(tool), self.coverage_is_exact) if counts else None
-        launch = replace(_launch(image, target), perf_map=bool(coverage))
+        launch = replace(_launch(image, target, tool), perf_map=bool(coverage))
         facts = {key: image.facts[key] for key in ("suite", "wheels", "qemu") if image.facts.get(key)}
         asked = ("libc6", *tool.needs(target.arch.name).debian, *target.build.packages)
         packages = {name: version for name, version in image.facts.get("packages", {}).items() if name in asked}
@@ -217,7 +251,7 @@ class Guests:
         """Starting with bytecode writing on also compiles just the modules that the tool uses."""
         plain = Target(target.arch.name, target.arch)
         launch = replace(
-            _launch(image, target), emulated=plain.is_emulated, cpu=None, env={"PYTHONDONTWRITEBYTECODE": ""}
+            _launch(image, target, tool), emulated=plain.is_emulated, cpu=None, env={"PYTHONDONTWRITEBYTECODE": ""}
         )
         name, connect = f"{tool.name} on {plain.name}", partial(QemuEngine().start, launch)
         session = Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
@@ -233,9 +267,16 @@ def _started(guests: Iterable[Future[Guest]]) -> list[Session]:
     return [each.result().session for each in guests if each.done() and not (each.cancelled() or each.exception())]
 
 
-def _launch(image: Image, target: Target) -> Launch:
-    env = dict(target.build.env)
-    return Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, env, library=_library_inside(target))
+def _launch(image: Image, target: Target, tool: type[Tool]) -> Launch:
+    library = f"/{JARS}" if packages_of(target, tool) else _library_inside(target)
+    launch = Launch(image, ["-c", LOADER], target.is_emulated, target.cpu, dict(target.build.env), library=library)
+    if not (issubclass(tool, Relayed) and target.is_emulated):
+        return launch
+    from archdiff.harness.engines.docker import OUTSIDE_QEMU
+
+    # As a container has it. The qemu engine puts its own in its place.
+    qemu = [OUTSIDE_QEMU, *launch.qemu_options] if image.outside_qemu else launch.qemu("")
+    return replace(launch, env={**launch.env, LAUNCHER_VARIABLE: json.dumps(qemu)})
 
 
 def _library_inside(target: Target) -> str:
@@ -248,8 +289,8 @@ def _library_inside(target: Target) -> str:
     return f"/{library.relative_to(rootfs)}" if rootfs and library.is_relative_to(rootfs) else str(library)
 
 
-def _native(packages: Path | None) -> Callable[[], Channel]:
-    argv, env = [sys.executable], {**os.environ, **GUEST_ENV}
+def _native(packages: Path | None, library: Path | None = None) -> Callable[[], Channel]:
+    argv, env = [sys.executable], {**os.environ, **GUEST_ENV, **({LIBRARY_VARIABLE: str(library)} if library else {})}
     if packages:
         env |= {"PYTHONPATH": str(packages), "PYTHONDONTWRITEBYTECODE": ""}
         argv.append("-S")  # none of archdiff's own packages

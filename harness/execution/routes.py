@@ -96,7 +96,8 @@ class Route(Tuning):
         saved_again = self.producer and self.format.is_direct and self.format.writers
         if source == self.format.read_as and not saved_again:
             return None
-        writers = [runtimes.converter(name) for name in self.format.writers]
+        names = [name for name in self.format.writers if name in self.runtime.writers] or self.format.writers
+        writers = [runtimes.converter(name) for name in names]
         same_library = writers[0].needs(self.target.arch.name) == self.runtime.needs(self.target.arch.name)
         producer = self.producer or (self.target.control if same_library and writers[0].fork_safe else native())
         steps = [self._step(each, producer) for each in writers]
@@ -104,7 +105,8 @@ class Route(Tuning):
 
     def _step(self, converter: type[Converter], place: Target) -> Step:
         """A converter from the pinned library is of the same release."""
-        return Step(converter, replace(place, pin=self.target.for_tool(converter).pin) if place.takes_pins else place)
+        pin = self.target.for_tool(converter).pin or place.for_tool(converter).pin
+        return Step(converter, replace(place, pin=pin) if place.takes_pins else place)
 
     def preparation(self) -> Step | None:
         """The step that turns the format into the runtime's own, such as a compiler."""

@@ -22,6 +22,7 @@ from archdiff.harness.execution.coverage import Coverage
 from archdiff.harness.execution.messages import Outcome, Request, bounded_text, outcome_in
 from archdiff.harness.guest import asides, wire
 from archdiff.harness.guest.adapter import Tool
+from archdiff.harness.guest.relay import Relayed
 
 READY = b"archdiff-ready\n"
 # One line, so that an interactive Python can take it from its input where a command line cannot be quoted.
@@ -215,13 +216,14 @@ class Session:
             "coverage": self.coverage and ("exact" if self.coverage.exact else "rough"),
             "emulated": self._emulated,
             "memory": self._memory_mb << 20,
+            "program": program_of(self._tool),
         }
         return json.dumps(config).encode() + b"\n"
 
     def _self_check(self, header: dict[str, Any]) -> None:
         if (header.get("type"), header.get("protocol")) != ("hello", wire.PROTOCOL):
             raise wire.WireError(f"it does not speak protocol {wire.PROTOCOL}")
-        keys = ("version", "machine", "byte_order", "python", "numpy")
+        keys = ("version", "machine", "byte_order", "python", "numpy", *(["platform"] if "platform" in header else []))
         hello = {key: bounded_text(header.get(key, ""))[:100] for key in keys}
         if architectures.find(hello["machine"]) != self._arch or hello["byte_order"] != self._arch.byte_order:
             raise HarnessError(
@@ -297,6 +299,14 @@ class Session:
                 f"memory? {stderr[-500:]}".strip()
             ) from error
         ticket.outcome = Outcome("crash", stage, message=f"corrupted the worker's reply: {error}", stderr=stderr)
+
+
+def program_of(tool: type[Tool]) -> str:
+    """The text of its program in another language, if it has one."""
+    if not issubclass(tool, Relayed):
+        return ""
+    owner = next(base for base in tool.__mro__ if "program" in vars(base))
+    return Path(inspect.getfile(owner)).with_name(tool.program).read_text()
 
 
 def _fault_signal(stderr: str) -> str:

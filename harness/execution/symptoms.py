@@ -40,3 +40,9 @@ def failed_check(outlined: str) -> str:
     """The part of a message from the source file that raised it, if it names one."""
     found = re.search(r"\w+\.(cc|cpp|hpp|h)\b.*", outlined)
     return found[0] if found else ""
+
+
+def same_check(message: str, other: str) -> bool:
+    """For two builds of one release, whose compilers spell functions differently: whether one line raised both."""
+    places = [re.findall(r"\w+\.(?:cc|cpp|hpp|h):\d+", each)[-1:] for each in (message, other)]
+    return bool(places[0]) and places[0] == places[1]

@@ -14,7 +14,7 @@ from archdiff.harness.config.targets import NATIVE, Target
 from archdiff.harness.execution.bad_calls import of_bad_call
 from archdiff.harness.execution.messages import Outcome, Request
 from archdiff.harness.execution.routes import Route, Step
-from archdiff.harness.execution.symptoms import HEAP_CHECK, outline
+from archdiff.harness.execution.symptoms import HEAP_CHECK, outline, same_check
 from archdiff.harness.guest.adapter import Miss, Tool
 from archdiff.harness.models.precision import computed_in
 from archdiff.reports.results import FAILURES, Verdict
@@ -110,6 +110,8 @@ class Trial:
     @property
     def detail(self) -> str:
         detail = self.comparison.detail if self.comparison else self.outcome.message
+        if "mistake" in self.request.options and self.outcome.stage == "run":
+            detail = f"{detail} (called wrongly on purpose: {self.request.options['mistake']})"
         return f"{self.limit}: {detail}" if self.limit else detail
 
     @cached_property
@@ -123,6 +125,8 @@ class Trial:
 
     def ends_like(self, other: Trial) -> bool:
         """The heap's layout decides whether glibc notices damage while loading or only later."""
+        if self.route.target.is_wasm != other.route.target.is_wasm and self._manner[:2] == other._manner[:2]:
+            return self.symptom == other.symptom or same_check(self.outcome.message, other.outcome.message)
         in_one_tool = (self.outcome.stage == "convert") == (other.outcome.stage == "convert")
         return self._manner == other._manner or (in_one_tool and self.broke_heap and other.broke_heap)
 

@@ -161,6 +161,10 @@ class Runtime(Tool):
     """Where it runs without being named, beside `native`: "images" with Debian's packages, or "everywhere"."""
     first_choice: ClassVar[bool] = True
     """False if a user's file should go to another runtime that reads it, unless this one is named."""
+    only_when_named: ClassVar[bool] = False
+    """True if it is never among the defaults, nor in `all`, since it needs more than Python."""
+    writers: ClassVar[tuple[str, ...]] = ()
+    """Where a format has several writers and it can read the files of only some, their names."""
 
     @classmethod
     def prepared_by(cls, format: str, arch: str) -> str | None:

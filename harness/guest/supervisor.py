@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from archdiff.harness.guest import asides, wire
+from archdiff.harness.guest.relay import Relayed
 from archdiff.harness.guest.worker import CLOSED, IDLE, RETIRED, Link, Status, Worker
 
 TICK_MS = 100
@@ -40,6 +41,8 @@ def main(config: dict[str, Any]) -> None:
     tool = getattr(importlib.import_module(config["module"]), config["class"])()
     scratch = Path(os.environ.get("TMPDIR", "/tmp"), f"archdiff-{os.urandom(6).hex()}")
     scratch.mkdir(mode=0o700)
+    if isinstance(tool, Relayed):
+        tool.equip(config["program"], scratch)
     worker = Worker(tool, link, Status(), scratch / "job")
     try:
         if tool.fork_safe:
@@ -136,7 +139,7 @@ def _watch(pid: int, stderr: int, worker: Worker, memory_limit: int) -> tuple[in
             killed_for = "hangup"
         elif time.monotonic() > deadline and worker.status.get()[:2] == (stage, request):
             killed_for = killed_for or "time"
-        elif _resident_bytes(pid) > memory_limit:
+        elif sum(map(_resident_bytes, _processes(pid, worker))) > memory_limit:
             killed_for = killed_for or "memory"
         if killed_for:
             os.kill(pid, signal.SIGKILL)
@@ -151,6 +154,14 @@ def _reap(pid: int, attempts: int) -> int | None:
         if ended:
             return wait_status
     return None
+
+
+def _processes(pid: int, worker: Worker) -> list[int]:
+    """Those that hold the runtime."""
+    if isinstance(worker.tool, Relayed):
+        with contextlib.suppress(OSError):
+            return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split())]
+    return [pid]
 
 
 def _resident_bytes(pid: int) -> int:

@@ -17,10 +17,12 @@ import numpy as np
 
 from archdiff.harness.guest import wire
 from archdiff.harness.guest.adapter import Declined, Job, Unsupported
+from archdiff.harness.guest.relay import Relayed
 from archdiff.harness.guest.runs import runs
 
 IDLE, CLOSED, RETIRED = "idle", "closed", "retired"
 MAX_MESSAGE = 4000
+PREPARE_SECONDS = 600
 MAX_REQUEST = 1 << 33
 
 
@@ -79,6 +81,8 @@ class Worker:
             "numpy": np.__version__,
             "features": ["sets", "script", "devices", *(["narrow"] if importlib.util.find_spec("ml_dtypes") else [])],
         }
+        if isinstance(self.tool, Relayed):
+            hello |= {"machine": self.tool.machine or hello["machine"], "platform": self.tool.platform}
         self.link.send(wire.encode(hello))
 
     def serve_one(self) -> bool:
@@ -115,13 +119,17 @@ class Worker:
         started = time.monotonic()
         reply: dict[str, Any] = {"type": "reply", "id": request["id"], "status": "ok"}
 
-        def enter(stage: str) -> None:
+        def enter(stage: str, seconds: float = request["timeout"]) -> None:
             reply["stage"] = stage
-            self.status.set(stage, request["id"], time.monotonic() + request["timeout"])
+            self.status.set(stage, request["id"], time.monotonic() + seconds)
 
         outputs: wire.Tensors = ()
         files = None
         try:
+            if isinstance(self.tool, Relayed) and request["type"] == "run":
+                enter("load", PREPARE_SECONDS)
+                self.tool.prepare(job)
+                started = time.monotonic()
             enter("convert" if request["type"] == "convert" else "load")
             if request.get("trace"):
                 from archdiff.harness.guest import stack
@@ -129,6 +137,8 @@ class Worker:
                 stack.print_on_crash()
             if request["type"] == "convert":
                 files = self.tool.convert(job)
+            elif request["type"] == "script" and not next(iter(job.files)).endswith(".py"):
+                self.tool.run_program(job.path())
             elif request["type"] == "script":
                 from archdiff.harness.guest.scripts import run_script
 

@@ -14,7 +14,7 @@ from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.targets import Target
 from archdiff.harness.errors import Unavailable, UsageError
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images import wheels
+from archdiff.harness.images import npm, wheels
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,14 @@ FURTHER_PYTHONS = ("3.11", "3.14", "3.9", "3.7")
 
 def releases(tool: str | type[Tool], target: Target) -> list[str]:
     """The final releases that `Target.pinned` can install there, oldest first."""
-    name = distributions.require(tool).name
+    distribution = distributions.require(tool)
+    name = distribution.name
     if not target.takes_pins:
         return []
+    if target.is_wasm:
+        return npm.versions(distributions.WEB_PACKAGE) if name == "onnxruntime" else []
+    if distribution.maven_releases:
+        return list(distribution.maven_releases)
     pythons = [OWN_PYTHON] if target.is_native else DEBIANS_PYTHONS
     found = {version for python in pythons for version in wheels.versions(name, python.pip_options(target.arch))}
     return [str(version) for version in sorted(found) if not version.is_prerelease]

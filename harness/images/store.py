@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import Architecture
-from archdiff.harness.config.distributions import Pin
+from archdiff.harness.config.distributions import WEB_PACKAGE, Pin
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, UsageError
-from archdiff.harness.images import background, cache, releases, slim, tree, wheels
+from archdiff.harness.images import background, cache, maven, npm, releases, slim, tree, wheels
 from archdiff.harness.progress import Display, Update
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ WHEELS_PACKAGES = ("python3", "libstdc++6", "zlib1g", "libc-bin")
 """What a manylinux wheel takes for granted."""
 QEMU = "usr/local/bin/qemu"
 WHEELS = "opt/wheels"
+JARS = "opt/jars"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Recipe:
     own_wheels: tuple[Path, ...] = ()
     pin: Pin | None = None
     own_libraries: tuple[Path, ...] = ()
+    jars: Pin | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class ImageStore:
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Correct the target's path.") from error
         own += [path.name for path in recipe.own_libraries]
+        own += recipe.jars.requirements if recipe.jars else ()
         if recipe.pin:
             return self._pinned_folder(recipe.arch.name, recipe.pin)
         return self._folder(f"{recipe.arch.name}-{recipe.name}", sorted(recipe.packages), sorted(recipe.wheels), own)
@@ -100,11 +103,15 @@ class ImageStore:
         return Image(entry.folder.name, recipe.arch, entry.root, entry.facts["id"], facts=entry.facts)
 
     def _fill(self, root: Path, recipe: Recipe, update: Update) -> dict[str, Any]:
+        jars = self.jars(recipe.jars, recipe.arch) if recipe.jars else None  # first, since Maven may be missing
         # The user's wheels may link any library that Debian's runtime brings.
         is_spared = slim.SPARED_PACKAGES.match if not recipe.own_wheels else lambda package: None
         packages = self._debian.extract(recipe.arch, [*BASE_PACKAGES, *recipe.packages], root, update, "", is_spared)
         slim.loosen_opencv_binding(root, recipe.arch)
         tree.make_runnable(root, recipe.arch)
+        if jars:
+            tree.mirror(jars.root, root / JARS)
+            tree.link_java(root)
         for library in recipe.own_libraries:
             tree.add_library(root, recipe.arch, library)
         python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
@@ -123,7 +130,7 @@ class ImageStore:
             "suite": self._settings.suite,
             "packages": packages,
             "wheels": installed,
-        }
+        } | ({"pin": str(recipe.jars)} if jars else {})
 
     def _fill_pinned(self, root: Path, recipe: Recipe, update: Update) -> dict[str, Any]:
         """The newest Debian's Python is too new for most releases. They share an older one through hard links."""
@@ -153,6 +160,30 @@ class ImageStore:
             return {"wheels": installed, "pin": str(pin)}
 
         return cache.ensure(self._pinned_folder(f"python{python.version}", pin), build, self._display)
+
+    def jars_folder(self, pin: Pin, arch: Architecture) -> Path:
+        return self._pinned_folder(f"jars-{arch.name}", pin)
+
+    def jars(self, pin: Pin, arch: Architecture) -> cache.Entry:
+        def build(root: Path) -> dict[str, Any]:
+            with self._display.task(f"Fetching {pin} for {arch.name} with Maven") as update:
+                maven.install(pin.requirements, arch, root, update)
+            return {"arch": arch.name, "pin": str(pin)}
+
+        return cache.ensure(self.jars_folder(pin, arch), build, self._display)
+
+    def web_folder(self, pin: Pin) -> Path:
+        return self._folder(f"wasm32-{WEB_PACKAGE}-{pin.version}")
+
+    def web_package(self, pin: Pin) -> cache.Entry:
+        """A folder with that release of onnxruntime-web in its node_modules."""
+
+        def build(root: Path) -> dict[str, Any]:
+            with self._display.task(f"Installing {WEB_PACKAGE} {pin.version} with npm"):
+                npm.install(WEB_PACKAGE, str(pin.version), root)
+            return {"arch": architectures.WASM32.name, "pin": str(pin)}
+
+        return cache.ensure(self.web_folder(pin), build, self._display)
 
     def _pinned_folder(self, place: str, pin: Pin) -> Path:
         return self._folder(f"{place}-{pin.distribution.name}-{pin.version}".replace("+", "-"), pin.requirements)

@@ -31,6 +31,11 @@ def make_runnable(root: Path, arch: Architecture) -> None:
     make_links_relative(root)
 
 
+def link_java(root: Path) -> None:
+    java = max(root.glob("usr/lib/jvm/java-*/bin/java")).resolve()
+    (root / "usr/bin/java").symlink_to(os.path.relpath(java, (root / "usr/bin").resolve()))
+
+
 def place_of(library: Path, arch: Architecture) -> str:
     return f"usr/lib/{arch.triplet}/{library.name}"
 

@@ -36,6 +36,7 @@ class Format:
         return FORMATS[self.source] if self.dialect == "onnx" else None
 
 
+H5_WRITERS = ("keras-writer", "h5py-writer", "keras2-writer")
 FORMATS = {
     format.name: format
     for format in (
@@ -49,7 +50,8 @@ FORMATS = {
         Format("graphdef", "tensorflow", "graphdef", "graphdef", "graphdef"),
         Format("savedmodel", "tensorflow", "graphdef", "graphdef", "savedmodel", ("savedmodel-writer",)),
         Format("tflite", "tensorflow", "graphdef", "graphdef", "tflite", ("tflite-converter",)),
-        Format("keras-h5", "keras", "keras-config", "keras-config", "keras-h5", ("keras-writer", "h5py-writer")),
+        Format("keras-h5", "keras", "keras-config", "keras-config", "keras-h5", H5_WRITERS),
+        Format("keras-h5-fixed", "keras", "keras-config", "keras-config", "keras-h5-fixed", ("keras2-writer",)),
         Format("keras", "keras", "keras-config", "keras-config", "keras", ("keras-writer",)),
         Format(
             "keras-weights",

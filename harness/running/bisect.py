@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from archdiff.harness.casefiles.stored import StoredCase, read_case
 from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.checking.sets import refuse_bad_feed
@@ -94,21 +92,21 @@ def _question(model: Model, selection: Selection) -> _Question:
     if isinstance(model, StoredCase):
         tool = blamed_tool(route, model.subject.artifact(model.format).format, model.finding.cause)  # type: ignore[assignment]
         met_in = release(model.finding.version)
-    name, versions = distributions.require(tool).name, releases(tool, target)
+    library, versions = distributions.require(tool), releases(tool, target)
     if not target.takes_pins:
         raise UsageError(f"{target.name} is your own build, which is one release. Use --arch native.")
     if not versions:
         raise Unavailable(
-            f"pip finds no wheel of {name} for {target.name}, so there is no release to try. A fault that the control "
-            "shares can be followed with --arch native."
+            f"pip finds no wheel of {library.name} for {target.name}, so there is no release to try. A fault that the "
+            "control shares can be followed with --arch native."
         )
-    if target.pin and target.pin.covers(tool) and target.pin.version not in map(Version, versions):
+    if target.pin and target.pin.covers(tool) and target.pin.version not in map(library.version, versions):
         raise UsageError(f"{target.pin} is no final release with a wheel for {target.name}: {', '.join(versions)}.")
     exact = wheel_version(target, tool) if target.pin or not met_in else None
     suspects = [
         index
         for index, each in enumerate(versions)
-        if (Version(each) == exact if exact else met_in and f"{each}.".startswith(f"{met_in}."))
+        if (library.version(each) == exact if exact else met_in and f"{each}.".startswith(f"{met_in}."))
     ]
     return _Question(route, tool, versions, suspects[::-1])
 

@@ -196,6 +196,9 @@ def select(
     releases = named_releases(given.get("runtime") or ())
     given = given | {"runtime": [name for name, _ in releases]}
     runtime_names, all_runtimes = names("runtime", runtimes.runtime_names())
+    named = [runtimes.runtime(name) for name, _ in releases if name.lower() != "all"]
+    if all_runtimes and (apart := [each.name for each in named if each.only_when_named]):
+        raise UsageError(f"--runtime all leaves out {apart[0]}. Give it a run of its own, or name each runtime.")
     format_names, all_formats = names("format", list(FORMATS))
     matrix = Matrix(
         targets,

@@ -6,9 +6,8 @@ import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from packaging.version import Version
-
 from archdiff.harness.checking.yardstick import Yardstick
+from archdiff.harness.config import distributions
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
@@ -55,6 +54,7 @@ class ReleaseTrials:
         """With no `fault`, it is the first that is met. `suspects` are the releases that the user has it from."""
         self._executor, self._yardstick, self._route, self._tool = executor, yardstick, route, tool
         self.fault, self._suspects = fault, suspects
+        self._order = distributions.require(tool).version
         self._ran: dict[str, _Ran | str] = {}
 
     def run(self, version: str) -> None:
@@ -68,7 +68,7 @@ class ReleaseTrials:
 
     def tried(self) -> list[Tried]:
         """Oldest first. A release that was skipped before the fault was known may turn out to have it."""
-        return [self._marked(version, self._ran[version]) for version in sorted(self._ran, key=Version)]
+        return [self._marked(version, self._ran[version]) for version in sorted(self._ran, key=self._order)]
 
     def _on(self, route: Route) -> _Ran:
         yardstick, artifact, changed = self._yardstick, self._yardstick.artifact, ""
@@ -97,9 +97,9 @@ class ReleaseTrials:
     def _first_fault(self) -> Fault | None:
         """An old release rejects much that it does not know yet. That is a fault only if something else says so."""
         ran = {version: each for version, each in self._ran.items() if isinstance(each, _Ran)}
-        loaded = [Version(version) for version, each in ran.items() if each.trial.outcome.stage == "run"]
+        loaded = [self._order(version) for version, each in ran.items() if each.trial.outcome.stage == "run"]
         for version, each in ran.items():
-            trial, loaded_before = each.trial, any(older < Version(version) for older in loaded)
+            trial, loaded_before = each.trial, any(older < self._order(version) for older in loaded)
             is_fault = not _did_not_load(trial) or each.right_unoptimized or loaded_before or version in self._suspects
             if trial.failed and is_fault and not each.doubt:
                 return Fault(trial.verdict, trial.outcome.stage, trial.symptom, trial.detail)

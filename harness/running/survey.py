@@ -14,9 +14,9 @@ from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
 from archdiff.harness.engines import open_engine
 from archdiff.harness.errors import ArchdiffError, HarnessError
-from archdiff.harness.execution.guests import recipe_of
+from archdiff.harness.execution.guests import packages_of, recipe_of
 from archdiff.harness.guest.adapter import CPU, Runtime
-from archdiff.harness.images import cache
+from archdiff.harness.images import cache, maven, npm
 from archdiff.harness.images.store import ImageStore
 from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
@@ -54,16 +54,23 @@ def expected(selection: Selection, target: Target, runtime: type[Runtime]) -> Sq
     routes, gaps = Matrix([target], [runtime]).plan()
     if not routes:
         return Square(reason=gaps[0].reason)
+    store, entry = ImageStore(selection.settings, Display()), None
+    if target.is_stock:
+        entry = cache.read(store.folder_of(recipe_of(target, runtime)))
+    if not entry and (pin := packages_of(target, runtime)):
+        client, missing = ("npm", npm.MISSING) if target.is_wasm else ("mvn", maven.MISSING)
+        if cache.read(store.web_folder(pin) if target.is_wasm else store.jars_folder(pin, target.arch)):
+            return Square("on demand" if target.is_stock else str(pin.version))
+        return Square("on demand") if shutil.which(client) else Square(reason=missing)
     if not target.is_stock:
         return Square("installed" if target.is_native else "your build")
-    entry = cache.read(ImageStore(selection.settings, Display()).folder_of(recipe_of(target, runtime)))
     return Square(entry.facts["self_check"]["version"] if entry else "on demand")
 
 
 def devices(selection: Selection, target: Target, runtime: type[Runtime], build: bool) -> str:
     """Those beside the CPU. Unless `build`, an image that is not there yet is not asked."""
     routes, _ = Matrix([target], [runtime]).plan()
-    if not routes or "device" not in runtime.axes:
+    if not routes or "device" not in runtime.axes or target.is_wasm:
         return ""
     route = replace(routes[0], device=runtime.listing_device)
     with contextlib.closing(Run.open(selection.settings, Display(), selection.known)) as run:

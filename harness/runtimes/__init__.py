@@ -18,6 +18,8 @@ RUNTIMES = {
     "openvino": "openvino:OpenVINO",
     "opencv": "opencv:OpenCV",
     "h5py": "hdf5:H5py",
+    "dl4j": "dl4j:Dl4j",
+    "dl4j-graphrunner": "dl4j:Dl4jGraphRunner",
 }
 CONVERTERS = {
     "onnx-writer": "onnx_package:OnnxWriter",
@@ -26,6 +28,7 @@ CONVERTERS = {
     "savedmodel-writer": "tensorflow:SavedModelWriter",
     "keras-writer": "keras_writers:KerasWriter",
     "h5py-writer": "keras_writers:H5Writer",
+    "keras2-writer": "keras2_writer:Keras2Writer",
     "tvm-compiler": "tvm_compiler:TVMCompiler",
     "model-optimizer": "openvino:ModelOptimizer",
 }
@@ -64,8 +67,13 @@ def runtime(name: str) -> type[Runtime]:
     return _load("runtime", name, Runtime)
 
 
-def all_runtimes() -> list[type[Runtime]]:
+def every_runtime() -> list[type[Runtime]]:
     return [runtime(name) for name in runtime_names()]
+
+
+def all_runtimes() -> list[type[Runtime]]:
+    """Those that `--runtime all` means, and that may be asked without being named."""
+    return [each for each in every_runtime() if not each.only_when_named]
 
 
 def converter(name: str) -> type[Converter]:

@@ -42,7 +42,7 @@ def merge(tmp_path):
 
 def test_the_matrix_has_every_architecture_and_each_night_a_new_seed():
     first, second = plan(), plan("--arch=", "--runtime=")
-    assert {"native-1", *(f"{arch.name}-1" for arch in ARCHITECTURES)} <= set(first["jobs"])
+    assert {"native-1", "wasm32-1", *(f"{arch.name}-1" for arch in ARCHITECTURES)} <= set(first["jobs"])
     assert first["jobs"] == second["jobs"]
     assert first["seed"] != second["seed"]
     assert plan("--seed", 0)["seed"] == "0"
@@ -58,7 +58,12 @@ def test_the_matrix_requires_a_runtime_only_where_it_exists(name):
 def test_a_night_can_be_narrowed():
     assert plan("--arch", "s390x,armv7", "--runtime", "tvm")["jobs"] == ["s390x-1", "s390x-2"]
     both_ways = ["x86_64-1", "s390x-1", "x86_64-from-s390x-1", "s390x-from-x86_64-1"]
-    assert plan("--arch", "s390x,x86_64", "--shards", 1)["jobs"] == [*both_ways, "s390x-dnnl-1", "x86_64-opencl-1"]
+    others = ["s390x-dnnl-1", "x86_64-opencl-1", "x86_64-from-s390x-dl4j-1"]
+    assert plan("--arch", "s390x,x86_64", "--shards", 1)["jobs"] == [*both_ways, *others]
+    assert plan("--arch", "native,wasm32", "--runtime", "dl4j-graphrunner")["jobs"] == [
+        "native-dl4j-1",
+        "native-bad-call-1",
+    ]
 
 
 @pytest.mark.parametrize(
