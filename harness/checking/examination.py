@@ -195,14 +195,16 @@ class Examination:
         tolerance = self._given.model.tolerance
         if not tolerance.quantized or tolerance.bar:
             return []
-        rough = (each for each in trials if not self._is_close(each))
+        rough, right = (each for each in trials if not self._is_close(each)), 0
         for whole in itertools.islice(rough, CROSS_CHECKED_SETS):
             artifact = replace(whole.artifact, before=())
             for trial in layer_trials(whole.route, artifact, self._witnesses, tolerance):
                 if trial.verdict == "mismatch":
                     self._notes["Rounding hides that in the whole model. It shows in one layer alone."] = None
                     return [self._failure(self._given.name, trial, Expectation(trial.artifact), blank)]
-                self._notes["Each layer is right too, on the control's own values."] = None
+                right += trial.verdict == "pass"
+        if right:
+            self._notes[f"It was also right in {right:,} runs of single layers, on the control's own values."] = None
         return []
 
     def _is_close(self, trial: Trial) -> bool:

@@ -128,7 +128,7 @@ class Oracle:
             return replace(found, confirmed=bool(dissenters))
         other = self._by(dissenters[0], artifact)
         outvoted = len(dissenters) > 1 and self._fits(other.artifact.readings, dissenters[1], artifact)
-        if outvoted or self._has_wrong_node(first, found.artifact):
+        if outvoted or self._has_wrong_node(first, dissenters[0], found.artifact):
             return replace(other, note=f"The control, {found.source}, gets it wrong even with optimizations off.")
         return replace(
             found, confirmed=False, dissent={witnesses.name(e): self._outputs(e, artifact) for e in dissenters}
@@ -146,8 +146,8 @@ class Oracle:
     def _fits(self, readings: Sequence[Reading], witness: Route, artifact: Artifact) -> bool:
         return compare(readings, self._outputs(witness, artifact).tensors).verdict != "mismatch"
 
-    def _has_wrong_node(self, witness: Route, artifact: Artifact) -> bool:
-        """Our reference judges each node alone, on the inputs that the witness itself gave it."""
+    def _has_wrong_node(self, witness: Route, dissenter: Route, artifact: Artifact) -> bool:
+        """Each node is judged alone, on the inputs that the witness itself gave it."""
         whole = FileSubject.trusting(
             "", artifact, [lambda each: self._witnesses.values(witness, each)], self._tolerance
         )
@@ -158,7 +158,19 @@ class Oracle:
             model = self._kind.as_model(alone)
             if model and compare(model.readings, [each.rounded() for each in alone.expected]).verdict == "mismatch":
                 return True
+            if not model and self._is_outvoted(alone, dissenter):
+                return True
         return False
+
+    def _is_outvoted(self, node: Artifact, dissenter: Route) -> bool:
+        """The plain evaluator may know a node that our reference does not, even if it cannot run the whole model."""
+        witnesses = self._witnesses
+        other = witnesses.outputs(dissenter, node) if dissenter != witnesses.evaluator else None
+        if not other or self._fits(node.readings, dissenter, node):
+            return False
+        third = witnesses.outputs(witnesses.evaluator, node)
+        readings = self._tolerance.expecting(node, other.tensors, other.layouts).readings
+        return third is not None and compare(readings, third.tensors).verdict == "pass"
 
     def _with_rounding(self, artifact: Artifact, same: Artifact | None = None) -> Artifact:
         """In a quantized model a value near a tie may take either step, and later layers carry that on."""
@@ -168,7 +180,8 @@ class Oracle:
 
     def noisy(self, artifact: Artifact) -> tuple[Reading, ...]:
         """The readings, widened by how far the outputs move when the inputs change in their last bits."""
-        return self._moved(artifact, artifact, 0)
+        # A quantized model's bounds hold the effect of a larger change already.
+        return artifact.readings if self._tolerance.quantized else self._moved(artifact, artifact, 0)
 
     def _moved(self, artifact: Artifact, same: Artifact, share: float) -> tuple[Reading, ...]:
         """`same` has the same files and inputs, and may have been run already."""

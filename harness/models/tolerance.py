@@ -121,7 +121,5 @@ def widened_by(
                 usual = max(root_mean_square(np.nan_to_num(gap, posinf=0)) for gap in gaps)
                 overall = ROUNDING_MARGIN * usual + root_mean_square(own)
                 expected = Scattered(expected.value, expected.dtype, expected.error, overall)
-            elif isinstance(expected, Scattered):
-                expected = replace(expected, overall=expected.overall + root_mean_square(error))
         result.append(expected)
     return tuple(result)

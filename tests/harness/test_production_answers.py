@@ -122,7 +122,7 @@ def quantized(tmp_path_factory):
 @pytest.mark.parametrize(
     ("skew", "answer", "said"),
     [
-        ("y + np.random.default_rng(0).normal(size=y.shape) * 0.01 * (name == 'x12')", "safe", "Each layer is right"),
+        ("y + np.random.default_rng(0).normal(size=y.shape) * 0.01 * (name == 'x12')", "safe", "runs of single layers"),
         ("y + 0.11 * (name == 'x12')", "unsafe", ""),
         ("y * 0.5", "unsafe", ""),
     ],
@@ -130,6 +130,16 @@ def quantized(tmp_path_factory):
 def test_a_quantized_model_may_round_and_no_more(answer_to, quantized, skew, answer, said):
     found = answer_to(quantized, Skewed, twin(SKEW=skew))
     assert found.answer == answer and said in found.reason, found.reason
+
+
+def test_a_quantized_models_control_may_be_wrong_too(tmp_path, answer_to, quantized):
+    """In opset 12 our reference knows none of its nodes, and onnx.reference cannot run the whole."""
+    model = onnx.load(quantized)
+    model.opset_import[0].version = 12
+    onnx.save(model, tmp_path / "old.onnx")
+    skewed = twin(SKEW="y + 0.3")
+    found = answer_to(tmp_path / "old.onnx", Skewed, replace(skewed, name="its twin", named_control=skewed))
+    assert found.answer == "unsafe" and "gets it wrong even with optimizations off" in found.reason, found.reason
 
 
 @pytest.mark.parametrize("bar", [Bar(), Bar(min_top1=0.5), Bar(min_cosine=0)])
