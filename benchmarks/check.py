@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,12 @@ from onnx import helper, numpy_helper
 from archdiff.reports.store import load
 
 LAYERS, WIDTH = 100, 224
+PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""In a small process, since a child's peak starts at its parent's."""
 
 
 def dense_stack(layers: int, width: int) -> onnx.ModelProto:
@@ -45,12 +50,11 @@ def measure(model: onnx.ModelProto, arch: str, rows: int = 0) -> tuple[float, fl
             width = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
             np.save(Path(folder, "rows.npy"), np.random.default_rng(0).standard_normal((rows, width), np.float32))
             command += ["--input", "rows.npy"]
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        usage = os.wait4(process.pid, 0)[2]
+        ran = subprocess.run([sys.executable, "-c", PEAK_OF, *command], cwd=folder, capture_output=True, check=True)
         report = load(Path(folder, "archdiff-report"))
     if [each.answer for each in report.answers] != ["safe"]:
         raise SystemExit(f"The model should be safe: {report.answers}")
-    return report.summary.seconds, usage.ru_maxrss / 1024
+    return report.summary.seconds, int(ran.stdout) / 1024
 
 
 def main(arch: str = "s390x") -> None:

@@ -36,8 +36,7 @@ def with_upgrade(
     try:
         release = newest.on_native(tool) if elsewhere else newest.on_target(tool, target)
         if release is None:
-            is_fixed = finding and finding.fixed_in_newest and finding.newest
-            return noting(f"No release of {tool.name} has a build for {target.arch.name}. {is_fixed or ''}")
+            return noting(f"No release of {tool.name} has a build for {target.arch.name}.")
         is_in_use = not elsewhere and answer.version == str(release.version)
         if is_in_use or newest.is_in_use(release, route, source, answer.cause or ""):
             return noting(f"There is no newer release than {release}")

@@ -9,13 +9,15 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, cast
 
 from archdiff.harness.images import background
 from archdiff.harness.images.store import QEMU, WHEELS, Image
 from archdiff.harness.images.tree import LOCALES
 
 STDERR_TAIL = 8 << 10
+HANDED_OVER_FROM = 1 << 20
+"""A reply of this size is not copied out of the buffer."""
 LIBRARY_VARIABLE = "ARCHDIFF_LIBRARY"
 MALLOC_ENV = {
     # Fresh and freed memory gets a pattern, so that an output that is never written cannot be right by luck.
@@ -111,6 +113,9 @@ class Channel(ABC):
                 raise ChannelLost("it stopped answering")
             background.check()
             self._pump()
+        if size == len(self._received) > HANDED_OVER_FROM:
+            whole, self._received = self._received, bytearray()
+            return cast(bytes, whole)
         with memoryview(self._received) as view:
             data = bytes(view[:size])
         del self._received[:size]
