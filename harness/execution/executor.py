@@ -19,7 +19,7 @@ from archdiff.harness.execution.session import Session, Ticket
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU, Placement, Tool
 from archdiff.harness.guest.values import Value, is_narrow
-from archdiff.harness.models.precision import WINOGRAD
+from archdiff.harness.models.precision import SHORTER, WINOGRAD
 
 SLOW_FACTOR = 10
 BYTES_PER_TIMEOUT = 2 << 20
@@ -63,7 +63,16 @@ class Pending:
                 request = replace(first, options={**first.options, **options})
                 if (other := self._judged(request, self.session.call(request))).passed:
                     return other
-        return trial
+        return self._in_float32(trial) or trial
+
+    def _in_float32(self, trial: Trial) -> Trial | None:
+        """A shorter type's bounds hide small faults, so a generated model that is within them runs once more."""
+        if not (trial.passed and trial.artifact.origin and trial.artifact.precision in SHORTER):
+            return None
+        if trial.route.device != CPU or "precision" not in trial.route.runtime.axes:
+            return None
+        request = replace(trial.request, optimize=False)
+        return other if (other := self._judged(request, self.session.call(request))).failed else None
 
     def _judged(self, request: Request, outcome: Outcome) -> Trial:
         outcome = devices.unless_fallen_back(outcome, self.trial.route.device)

@@ -13,6 +13,8 @@ from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.config.targets import native
 from archdiff.harness.execution.messages import Request
+from archdiff.harness.models.formats import FORMATS
+from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.runtimes.openvino import OpenVINO, _output_order
 
 IMAGE = Input("x", np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 2, 4, 4))
@@ -135,3 +137,11 @@ def test_strings_go_in_and_come_out(executor):
     graph = Graph((words,), (keep,), (Node("Compress", ("x", "keep"), ("y",)),), ("y",))
     result = trial(executor, "openvino", write(Model.of(graph), "onnx"))
     assert result.verdict == "pass", result.detail
+
+
+def test_a_shorter_type_hides_no_small_fault(executor):
+    """It is off by less than bfloat16 and float16 allow, where the CPU has those."""
+    model = Model.of(Graph((IMAGE,), (WEIGHTS,), (Node("Conv", ("x", "w"), ("y",)),), ("y",)))
+    artifact = GraphSubject("conv", model).artifact(FORMATS["onnx"])
+    moved = replace(artifact.expected[0], value=artifact.expected[0].value + 1e-4)
+    assert trial(executor, "openvino", replace(artifact, readings=((moved,),))).verdict == "mismatch"

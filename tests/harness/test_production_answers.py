@@ -17,9 +17,10 @@ from toolkit import REPO, archdiff
 
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.checking.examination import Examination, Wishes
+from archdiff.harness.checking.startup import death_at_start
 from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import Build, Target, native
-from archdiff.harness.errors import UsageError
+from archdiff.harness.errors import HarnessError, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import find, read_given
 from archdiff.harness.models.confinement import OverMemoryLimit, ends_within, memory_limit
@@ -28,6 +29,7 @@ from archdiff.harness.models.inputs import Feed
 from archdiff.harness.models.kinds import kind_of
 from archdiff.harness.models.tolerance import Bar
 from archdiff.harness.runtimes import runtime
+from archdiff.reports.results import Answer
 
 ANSWERS, FRAUD, DECODER = (REPO / "tests/data" / each for each in ("answers", "samples/fraud", "samples/decoder"))
 TRUTH = json.loads((ANSWERS / "truth.json").read_text())
@@ -93,6 +95,14 @@ def test_a_death_at_the_start_does_not_hang_docker(tmp_path, docker_engine):
     where = ["--arch", "aarch64:cortex-a72", "--runtime", "onnxruntime==1.21.0", "--engine", "docker"]
     ran = archdiff(tmp_path, "check", ANSWERS / "import_sigill_pi4", *where, env={"ARCHDIFF_TRY_NEWEST": "no"})
     assert ran.status == 1 and "dies of SIGILL as it starts" in ran.output
+
+
+def test_a_death_at_the_start_is_unsafe(run):
+    route = Route(Skewed, twin(DIES_OF=str(signal.SIGILL.value)), FORMATS["onnx"])
+    with pytest.raises(HarnessError) as failure:
+        run.executor.start(route, "onnx")
+    answer = death_at_start(run.executor, route, str(failure.value), Answer("m", "undecided", "", **route.place))
+    assert answer.answer == "unsafe" and "dies of SIGILL" in answer.reason
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,7 @@ def draft_of(trial: Trial) -> Draft | None:
         artifact.inputs,
         artifact.outputs,
         request.output_ranks,
-        route.optimized,
+        request.optimize,
         Path(),
         request.options,
         request.output_dtypes,
