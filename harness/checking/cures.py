@@ -15,6 +15,7 @@ from archdiff.generators.artifact import Artifact
 from archdiff.harness.checking.production import run_sets
 from archdiff.harness.errors import Unavailable, UsageError
 from archdiff.harness.execution.executor import Executor
+from archdiff.harness.execution.guests import adapter_on
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.values import Value
@@ -89,7 +90,8 @@ def _settings(patient: Patient, failure: Trial, finding: Finding | None) -> Iter
     )
     for advice, change in itertools.chain(changes, passes, last):
         if patient.recovers([replace(each, **change) for each in patient.routes]):
-            code = route.runtime.code_for(route.format.read_as, change.get("optimized", route.optimized), change)
+            adapter: Any = adapter_on(route.target, route.runtime)  # on wasm32, the code is JavaScript
+            code = adapter.code_for(route.format.read_as, change.get("optimized", route.optimized), change)
             yield f"{advice}; that way it was right.", "" if "device" in change else code
 
 
