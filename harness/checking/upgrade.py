@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from archdiff.harness.checking.answers import NO_CURE, noted, sentence
 from archdiff.harness.errors import ArchdiffError
+from archdiff.harness.execution.guests import adapter_on
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.versions.library import blamed_tool
 from archdiff.harness.versions.newest import Newest
@@ -29,6 +30,8 @@ def with_upgrade(
         return answer
     route = routes[0]
     target, tool = route.target, blamed_tool(route, source, answer.cause or "")
+    if target.takes_pins and adapter_on(target, route.runtime) is not route.runtime:
+        return answer  # it is no wheel there, as on wasm32
     # Where it cannot be installed, this machine can stand in only for a fault that it has too.
     elsewhere = not (target.is_native or (target.takes_pins and tool is route.runtime))
     if not newest.knows(tool) or (elsewhere and not (finding and finding.shared and finding.cause != "cpu-model")):
