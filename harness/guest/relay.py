@@ -14,7 +14,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, BinaryIO, ClassVar, NoReturn
 
 import numpy as np
 
@@ -45,12 +45,12 @@ class Relayed(Runtime):
     """The name of its file, beside the adapter's."""
     machine: ClassVar[str] = ""
     """The architecture that the runtime was compiled for, if that is not the guest's."""
-    _child: subprocess.Popen[bytes] | None = None
 
     def equip(self, source: str, folder: Path) -> None:
         """Comes before `start`, with the program's text and a folder that is removed in the end."""
         self.folder, self._log, self.crash_file = folder, folder / "log", folder / "crash.log"
         (folder / self.program).write_text(source)
+        self._children: dict[int, tuple[subprocess.Popen[bytes], BinaryIO]] = {}
 
     def flags(self) -> list[str]:
         """For the interpreter."""
@@ -68,23 +68,29 @@ class Relayed(Runtime):
         raise NotImplementedError
 
     def start(self) -> str:
-        if self._child is None:
-            replies, write_end = os.pipe()
-            self._child = self._spawn(self.folder / self.program, f"/dev/fd/{write_end}", pass_fds=[write_end])
-            os.close(write_end)
-            self._replies = os.fdopen(replies, "rb")
-            hello = self._reply()[0]
-            self._version, self.platform = str(hello["version"]), str(hello["platform"])
+        self.use_process(1)
         return self._version
 
+    def use_process(self, key: int) -> None:
+        """Later requests go to that process, for a runtime that needs one for each value of a setting."""
+        if is_new := key not in self._children:
+            replies, write_end = os.pipe()
+            child = self._spawn(self.folder / self.program, f"/dev/fd/{write_end}", pass_fds=[write_end])
+            os.close(write_end)
+            self._children[key] = child, os.fdopen(replies, "rb")
+        self._child, self._replies = self._children[key]
+        if is_new:
+            hello = self._reply()[0]
+            self._version, self.platform = str(hello["version"]), str(hello["platform"])
+
     def stop(self) -> None:
-        if self._child:
-            self._child.kill()
-            self._child.communicate()
-            self._replies.close()
+        while self._children:
+            child, replies = self._children.popitem()[1]
+            with contextlib.suppress(BrokenPipeError), child, replies:
+                child.kill()
 
     def ask(self, request: Mapping[str, Any], tensors: Mapping[str, np.ndarray] | None = None) -> Frame:
-        assert self._child and self._child.stdin
+        assert self._child.stdin
         os.truncate(self._log, 0)
         with contextlib.suppress(BrokenPipeError):  # reading will find out how it ended
             self._child.stdin.write(encode(request, list((tensors or {}).items())))
@@ -126,7 +132,6 @@ class Relayed(Runtime):
     def _reply(self) -> Frame:
         def take(size: int) -> bytes:
             if len(data := self._replies.read(size)) < size:
-                assert self._child
                 self._die_like(self._child.wait())
             return data
 
@@ -143,6 +148,7 @@ class Relayed(Runtime):
         elif not number:
             last_words = f"{self.exception_in(log)!r}"[:LOG_TAIL]
         os.write(2, last_words.encode())
+        self.stop()
         if number:
             with contextlib.suppress(OSError):  # SIGKILL has no handler
                 signal.signal(number, signal.SIG_DFL)

@@ -70,6 +70,8 @@ def _work(worker: Worker, stderr: int, memory_limit: int, checkpoints: Sequence[
             if threads and served % checkpoints[0] == 0 and _thread_count() == threads:
                 _keep(worker, memory_limit, checkpoints[1:])
                 break
+        if isinstance(worker.tool, Relayed):
+            worker.tool.stop()  # in a container, nobody else would wait for its processes
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:

@@ -24,7 +24,7 @@ delete globalThis.fetch;
 const require = createRequire(import.meta.url);
 const ort = require("onnxruntime-web");
 const replies = openSync(process.argv[2], "w");
-let session;
+let compiled, session;
 
 function take(size) {
   const buffer = Buffer.alloc(size);
@@ -67,17 +67,17 @@ function fromTensor({ type, dims, data }) {
 // The first session compiles the module, even if its model is none.
 async function prepare({ threads }) {
   ort.env.wasm.numThreads = threads;
-  await ort.InferenceSession.create(Uint8Array.of(0), { logSeverityLevel: 4 }).catch((error) => {
+  compiled ??= ort.InferenceSession.create(Uint8Array.of(0), { logSeverityLevel: 4 }).catch((error) => {
     if (/no available backend/.test(error?.message)) throw error;
   });
+  await compiled;
   send({});
 }
 
-async function load({ path, external, threads, options }) {
+async function load({ path, external, options }) {
   const previous = session;
   session = undefined;
   await (previous?.release ? previous.release() : previous?.handler.dispose());
-  ort.env.wasm.numThreads = threads;
   const externalData = external.map((name) => ({ path: name, data: readFileSync(join(dirname(path), name)) }));
   session = await ort.InferenceSession.create(new Uint8Array(readFileSync(path)), { ...options, externalData });
   send({ outputs: session.outputNames, inputs: session.inputMetadata });

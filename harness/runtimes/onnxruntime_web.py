@@ -44,8 +44,6 @@ class OnnxRuntimeWeb(Relayed, OnnxRuntime):
 
     interpreter, program, machine = "node", "onnxruntime_web.mjs", "wasm32"
     fork_safe = False
-    fixed_at_first_load = ("threads",)
-    _is_compiled = False
 
     @classmethod
     def code_for(cls, format: str, optimize: bool, options: Mapping[str, Any]) -> str:
@@ -79,15 +77,16 @@ class OnnxRuntimeWeb(Relayed, OnnxRuntime):
         return ()
 
     def prepare(self, job: Job) -> None:
-        if not self._is_compiled:
-            self.ask({"type": "prepare", "threads": job.threads})
-            self._is_compiled = True
+        """A process cannot change its number of threads."""
+        self.use_process(job.threads)
+        self.ask({"type": "prepare", "threads": job.threads})
 
     def load(self, job: Job) -> Any:
         if "device" in job.options:
             raise Declined("onnxruntime-web has no options for its CPU provider")
+        self.prepare(job)
         options = session_options(job.optimize, job.options) | {"executionProviders": ["wasm"], "logSeverityLevel": 4}
-        request = {"path": str(job.path()), "external": list(job.files)[1:], "threads": job.threads, "options": options}
+        request = {"path": str(job.path()), "external": list(job.files)[1:], "options": options}
         with _honest_refusals():
             return self.ask({"type": "load", **request})[0]
 
