@@ -43,6 +43,10 @@ def failed_check(outlined: str) -> str:
 
 
 def same_check(message: str, other: str) -> bool:
-    """For two builds of one release, whose compilers spell functions differently: whether one line raised both."""
-    places = [re.findall(r"\w+\.(?:cc|cpp|hpp|h):\d+", each)[-1:] for each in (message, other)]
-    return bool(places[0]) and places[0] == places[1]
+    """For two compilers' builds of one release, which spell a function's parameters and count its lines differently."""
+
+    def check_in(text: str) -> list[str]:
+        places = re.findall(r"(\w+\.(?:cc|cpp|hpp|h)):\d+ [^(]*?(\w+)\(", text)
+        return [*places[-1], *re.findall(r"\S+ was false", text)] if places else []
+
+    return bool(check_in(message)) and check_in(message) == check_in(other)

@@ -25,7 +25,7 @@ CAUSE = re.compile(
 )
 NATIVE_REASON = re.compile(r"^(?:Op \[.*|Error at \[.*\]:\n.*)", re.M)
 """What an op that fails its validation prints. The exception does not have it."""
-DRAWN_NAME = re.compile(r" with name \S+(?: and(?= op type))?")
+DRAWN_NAME = re.compile(r" with name \S+(?: and op type)?")
 OWN_FRAME = re.compile(r"\tat org\.(?:nd4j|deeplearning4j)\.(?!common\.base)\S*?(\w+\.[\w$<>]+)\(")
 NATIVE_FRAME = re.compile(r"^[CVv] +\[([^\]+]+)[^\]]*\] *(.*)", re.M)
 JAVA_FRAME = re.compile(r"^[jJ] +(?:\d+%? +(?:c[12] +)?)?((?:[\w$]+\.)*([\w$]+)\.[\w$<>]+)\(", re.M)
@@ -100,7 +100,7 @@ class Dl4j(Dl4jLibrary):
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
-        return Needs(JRE) if arch in ("x86_64", "aarch64") else Needs(missing=f"DL4J has no build for {arch}")
+        return Needs(JRE) if arch in ("x86_64", "aarch64") else Needs(missing="DL4J runs only on x86_64 and aarch64")
 
     @classmethod
     def importer_of(cls, format: str) -> str:
@@ -132,7 +132,7 @@ class Dl4jGraphRunner(Dl4jLibrary):
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
-        return Needs(JRE) if arch == "x86_64" else Needs(missing=f"GraphRunner's TensorFlow has no build for {arch}")
+        return Needs(JRE) if arch == "x86_64" else Needs(missing="GraphRunner's TensorFlow is built only for x86_64")
 
     @classmethod
     def importer_of(cls, format: str) -> str:

@@ -64,7 +64,7 @@ def test_it_runs_only_when_named(tmp_path):
 
 
 def test_what_is_missing_is_named(monkeypatch, tmp_path):
-    assert why_missing(parse_target("s390x", load_settings()), runtime("dl4j")) == "DL4J has no build for s390x"
+    assert why_missing(parse_target("s390x", load_settings()), runtime("dl4j")).startswith("DL4J runs only on")
     env = {"PATH": "", "ARCHDIFF_CACHE": str(tmp_path)}
     ran = archdiff(tmp_path, "doctor", "--markdown", "--arch", "native,x86_64", "--runtime", "dl4j", env=env)
     assert "`java` is not on the PATH" in ran.output and "`mvn` is not on the PATH" in ran.output

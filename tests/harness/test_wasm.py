@@ -21,6 +21,7 @@ from archdiff.harness.config.targets import parse_target, parse_targets
 from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.symptoms import same_check
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.runtimes import runtime
@@ -52,6 +53,13 @@ def test_its_control_is_the_wheel_of_the_same_release():
     assert WASM not in parse_targets(["all"], load_settings())
     with pytest.raises(UsageError, match="no CPU models"):
         parse_target("wasm32:max", load_settings())
+
+
+def test_one_check_is_known_under_both_compilers_spellings():
+    clang = "FAIL : /a/helper.h:93 ort::Helper::Helper(const Shape &, bool) size == wanted was false. No."
+    gcc = "FAIL : In Reshape: /b/helper.h:91 ort::Helper::Helper(const ort::Shape&) size == wanted was false."
+    assert same_check(clang, gcc)
+    assert not same_check(clang, gcc.replace("size == wanted", "rank > 0")) and not same_check("FAIL", "FAIL : other")
 
 
 def test_what_is_missing_is_named(monkeypatch):
@@ -159,6 +167,14 @@ def test_check_answers(tmp_path):
 def test_a_release_that_npm_lacks_is_a_usage_error(tmp_path):
     ran = archdiff(tmp_path, "run", "--arch", "wasm32", "--runtime", "onnxruntime==1.0.99")
     assert ran.status == 2 and "npm finds no release 1.0.99" in ran.output, ran.output
+
+
+@pytest.mark.matrix
+@needs_node
+@pytest.mark.parametrize("release", ["1.14.0", "1.17.3", "1.19.2"])
+def test_older_releases_run(executor, release):
+    trial = executor.run(replace(ROUTE, target=WASM.pinned(ONNXRUNTIME, release)), chain("Relu").artifact(ONNX))
+    assert (trial.verdict, trial.version) == ("pass", release), trial.detail
 
 
 @pytest.mark.matrix
