@@ -153,10 +153,11 @@ class OpenVINO(Runtime):
         there = job.device[0].upper().partition(".")[0] in str(used)
         hint = loaded.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         nodes, is_cpu = loaded.get_runtime_model().get_ops(), job.device[0] == CPU
-        # The hint only allows the shorter type, and many small models stay in float32.
+        # The hint only allows bfloat16, and many small models stay in float32.
         types = {port.get_element_type().get_type_name() for node in nodes for port in node.outputs()}
         has_bodies = any(node.get_rt_info()["layerType"].astype(str) in WITH_BODIES for node in nodes if is_cpu)
-        precision = PRECISIONS.get(hint, "float32") if hint in types or has_bodies or not is_cpu else "float32"
+        is_used = hint in types or has_bodies or not is_cpu or hint == "f16"  # Arm's kernels convert inside
+        precision = PRECISIONS.get(hint, "float32") if is_used else "float32"
         return Placement(len(nodes) * there, len(nodes), precision)
 
     def run(self, loaded: Any, job: Job) -> Sequence[np.ndarray]:

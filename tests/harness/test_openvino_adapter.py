@@ -145,3 +145,10 @@ def test_a_shorter_type_hides_no_small_fault(executor):
     artifact = GraphSubject("conv", model).artifact(FORMATS["onnx"])
     moved = replace(artifact.expected[0], value=artifact.expected[0].value + 1e-4)
     assert trial(executor, "openvino", replace(artifact, readings=((moved,),))).verdict == "mismatch"
+
+
+@pytest.mark.matrix
+def test_float16_inside_an_arm_kernel_is_allowed_for(executor):
+    artifact = written("onnx", Node("Softsign", ("x",), ("y",), {}))
+    result = trial(executor, "openvino", artifact, "aarch64:neoverse-n1")
+    assert (result.verdict, result.outcome.placement.precision) == ("pass", "float16")
