@@ -185,7 +185,8 @@ def _java(trial: Trial, importer: str, claim: Claim | None) -> str:
         lines.append("    .inputNames(List.copyOf(inputs.keySet())).outputNames(outputs).build();")
         lines.append(f"INDArray output = runner.run(inputs).get(outputs.get({index}));")
     else:
-        samples = "inputs, false" if all(data.size for data in artifact.inputs.values()) else "Map.of(), true"
+        are_samples = all(x.size and x.ndim for x in artifact.inputs.values())
+        samples = "inputs, false" if are_samples else f"Map.of(), {json.dumps(importer == 'Onnx')}"
         lines += [names, f"var graph = new {importer}FrameworkImporter().runImport(model.toString(), {samples});"]
         lines.append(f"INDArray output = graph.output(inputs, outputs).get(outputs.get({index}));")
     if claim is None:

@@ -136,7 +136,7 @@ public final class Dl4jWorker {
       case "graphrunner":
         return graphRunner(path, inputs, outputs);
       default:
-        return sameDiff(importer(importer), path, inputs);
+        return sameDiff(importer, path, inputs);
     }
   }
 
@@ -161,11 +161,13 @@ public final class Dl4jWorker {
     return own.length > 0 ? own : jars;
   }
 
-  /** An importer computes with sample inputs. It takes no empty ones, and then makes up its own. */
-  private Model sameDiff(Object importer, String path, Map<String, INDArray> inputs) throws Exception {
-    boolean makesUp = inputs.values().stream().anyMatch(INDArray::isEmpty);
+  /** An importer computes with sample inputs, but takes no empty ones or scalars. ONNX's must then make up its own. */
+  private Model sameDiff(String name, String path, Map<String, INDArray> inputs) throws Exception {
+    Object importer = importer(name);
+    boolean areSamples = inputs.values().stream().noneMatch(input -> input.isEmpty() || input.rank() == 0);
     Method runImport = importer.getClass().getMethod("runImport", String.class, Map.class, boolean.class);
-    SameDiff graph = (SameDiff) runImport.invoke(importer, path, makesUp ? Map.of() : inputs, makesUp);
+    SameDiff graph = (SameDiff)
+        runImport.invoke(importer, path, areSamples ? inputs : Map.of(), !areSamples && name.equals("Onnx"));
     return (fed, asked) -> inOrder(graph.output(fed, asked), asked);
   }
 

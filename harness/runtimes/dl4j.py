@@ -20,9 +20,7 @@ NOT_IN_DL4J = re.compile(
     r"|No import process defined for|Op type not registered|No OpKernel was registered"
     r"|Data types validation failed|failed check for (in|out)put \[\d+\], DataType"
 )
-CAUSE = re.compile(
-    r'(?:\A|^Exception in thread "main" |^Caused by: )([\w.$]+(?:Exception|Error))\b:? ?(.*?)\n\t', re.M | re.S
-)
+CAUSE = re.compile(r'(?:\A|^Exception in thread "main" |^Caused by: )(\w+\.[\w.$]+)(?=[:\n]):? ?(.*?)\n\t', re.M | re.S)
 NATIVE_REASON = re.compile(r"^(?:Op \[.*|Error at \[.*\]:\n.*)", re.M)
 """What an op that fails its validation prints. The exception does not have it."""
 DRAWN_NAME = re.compile(r" with name \S+(?: and op type)?")

@@ -137,6 +137,15 @@ def test_values_cross_both_ways(executor, dtype, shape):
 
 
 @needs_java
+@pytest.mark.parametrize("format", ["onnx", "graphdef"])
+@pytest.mark.parametrize("shape", [(), (2, 0)])
+def test_an_importer_takes_scalars_and_empty_inputs(executor, format, shape):
+    model = Model.of(Graph((Input("x", np.ones(shape, np.float32)),), (), (Node("Tanh", ("x",), ("y",)),), ("y",)))
+    trial = trial_of(executor, model, format)
+    assert trial.verdict == "pass", trial.detail
+
+
+@needs_java
 def test_a_missing_op_is_unsupported(executor):
     trial = trial_of(executor, seeded_models("tensor-list", 1)[0], "graphdef")
     assert trial.verdict == "unsupported" and "TensorListFromTensor" in trial.detail
