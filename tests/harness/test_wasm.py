@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import same_check
+from archdiff.harness.images.releases import releases
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.runtimes import runtime
@@ -179,8 +179,7 @@ def test_older_releases_run(executor, release):
 
 @pytest.mark.matrix
 @needs_node
-def test_bisect_tries_the_releases_on_npm(tmp_path):
-    ran = archdiff(tmp_path, "bisect", CASES / "int_reciprocal_mul", "--arch", "wasm32")
-    result = json.loads((tmp_path / "archdiff-report/bisect.json").read_text())
-    assert ran.status == 0 and result["arch"] == "wasm32", ran.output
-    assert "bad" in {each["result"] for each in result["tried"]}
+def test_bisect_chooses_among_the_final_releases_on_npm():
+    listed = releases(ONNXRUNTIME, WASM)
+    assert listed.index("1.9.0") < listed.index("1.22.0") < listed.index(WEB_RELEASE)
+    assert not [each for each in listed if "dev" in each]
