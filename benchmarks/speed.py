@@ -30,7 +30,7 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.drawing import Aim
 from archdiff.harness.running.run import Run
-from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.known import load_known
 
 ONNX = FORMATS["onnx"]
 COLD_STARTS = 5
@@ -69,7 +69,7 @@ class WithoutTriage(Run):
 def started(
     settings: Settings, arch: str, runtime: type[Runtime], kind: type[Run] = Run
 ) -> Iterator[tuple[Run, Route]]:
-    run = kind.open(settings, Display(), KnownFindings.load(settings.known))
+    run = kind.open(settings, Display(), load_known(settings.known, (), {}))
     route = Route(runtime, parse_target(arch, settings), ONNX)
     with contextlib.closing(run):
         run.start(route, "onnx", required=True)

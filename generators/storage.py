@@ -18,14 +18,14 @@ VERSION = 2
 """Version 2 adds bodies, earlier runs, narrow types, strings, old opsets and the ops that belong to a group."""
 
 
-def dumps(graph: Graph) -> bytes:
-    """In the oldest version that can hold the graph."""
-    document = {"version": 1 if is_basic(graph) else VERSION, **_table(graph)}
-    return json.dumps(document, indent=1, default=_encode).encode() + b"\n"
+def dumps(graph: Graph, indent: int | None = 1) -> bytes:
+    separators = (",", ": " if indent else ":")
+    document = {"version": VERSION, **_table(graph)}
+    return json.dumps(document, indent=indent, separators=separators, default=_encode).encode() + b"\n"
 
 
 def is_basic(graph: Graph) -> bool:
-    """Whether it has nothing that version 2 added."""
+    """Whether it has only ordinary ops on ordinary tensors, in one run and a current opset."""
     ops = all_ops()
     return (
         graph.opset >= OLDEST_OPSET

@@ -33,13 +33,16 @@ def merge(reports: Iterable[Report]) -> Report:
         reach=dict(
             sorted((each for part in parts for each in part.reach.items()), key=lambda e: sum(e[1].libraries.values()))
         ),
+        supported=_united(part.supported for part in parts),
+        damped=_united(part.damped for part in parts),
         environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
     )
 
 
-def preference(finding: Finding) -> tuple[bool, int, int, int]:
-    """The least is kept: the smallest model, but a sighting that no known-findings entry covers comes first."""
-    return finding.known, len(finding.ops), len(finding.model), sum(entry.total for entry in finding.differences)
+def preference(finding: Finding) -> tuple[int, ...]:
+    """The least is kept: the smallest model, but a sighting that fails the run comes first."""
+    size = len(finding.ops), len(finding.model), sum(entry.total for entry in finding.differences)
+    return finding.known, not finding.regression, *size
 
 
 def joined(same: Sequence[Finding]) -> Finding:
@@ -47,7 +50,17 @@ def joined(same: Sequence[Finding]) -> Finding:
     archs = dict.fromkeys(arch for finding in same for arch in (*finding.archs, finding.arch))
     aliases = sorted({alias for finding in same for alias in finding.aliases})
     count = sum(finding.count for finding in same)
-    return replace(min(same, key=preference), count=count, archs=sorted(archs), aliases=aliases)
+    kept = min(same, key=preference)
+    triggers = list(dict.fromkeys(trigger for finding in (kept, *same) for trigger in finding.triggers))
+    inherited = kept.known and any(finding.inherited for finding in same)
+    return replace(kept, count=count, archs=sorted(archs), aliases=aliases, triggers=triggers, inherited=inherited)
+
+
+def _united(tables: Iterable[Mapping[str, list[str]]]) -> dict[str, list[str]]:
+    united: dict[str, set[str]] = defaultdict(set)
+    for key, names in (item for table in tables for item in table.items()):
+        united[key].update(names)
+    return {key: sorted(names) for key, names in united.items()}
 
 
 def _summary(parts: Sequence[Summary]) -> Summary:

@@ -26,7 +26,7 @@ OPENINGS = {
 }
 """How every release has begun each file."""
 CASE_NAMES = (
-    *(MANIFEST, "graph.json", "tensors.npz", "repro.py", "Repro.java", "repro.mjs", "ISSUE.md"),
+    *(MANIFEST, "graph.json", "twin.json", "tensors.npz", "repro.py", "Repro.java", "repro.mjs", "ISSUE.md"),
     *("model", "source", "prepared", "earlier", "test_data_set_0"),
 )
 """What a case folder holds beside its model's files."""

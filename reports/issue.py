@@ -10,7 +10,7 @@ from archdiff.reports import wording
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.results import Finding
 
-_ONLY_OURS = ("Seen", "Known", "Signature", "repro.py")
+_ONLY_OURS = ("Seen", "Known", "Resembles", "repro.py")
 _LANGUAGES = {"// Repro.java": "java", "// repro.mjs": "javascript"}
 """By how a script begins. Any other is Python."""
 

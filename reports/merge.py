@@ -11,9 +11,9 @@ from pathlib import Path
 
 from archdiff.reports.codec import ReportError
 from archdiff.reports.combine import merge
+from archdiff.reports.duplicates import without_duplicates
 from archdiff.reports.folder import claim, read_case_files, write_case
 from archdiff.reports.matrix import cells_of, compared
-from archdiff.reports.repeats import without_repeats
 from archdiff.reports.results import Part, Report
 from archdiff.reports.store import case_folders, load_parts
 
@@ -23,11 +23,11 @@ __all__ = ["merge", "merge_folders", "replay_command"]
 def merge_folders(folders: Iterable[Path | str], destination: Path | str) -> Report:
     """Copies each kept case to `destination/findings/<id>`. The caller writes the reports.
 
-    A run counts once, however many copies of it are named. So does a fault, under however many ids it was met.
+    A run counts once, however many copies of it are named.
     """
     claim(Path(destination))
     loaded = {folder: load_parts(folder) for folder in folders}
-    merged = without_repeats(merge(_distinct({folder: _whole(parts) for folder, parts in loaded.items()})))
+    merged = without_duplicates(merge(_distinct({folder: _whole(parts) for folder, parts in loaded.items()})))
     merged.summary.lacking = list(_lacking(merged.summary.parts))
     cases = case_folders([part for parts in loaded.values() for part in parts])
     for index, finding in enumerate(merged.findings):

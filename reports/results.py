@@ -20,6 +20,7 @@ Cause = Literal[
     "optimizer",
     "converter",
     "runtime",
+    "build",
     "unknown",
 ]
 Stability = Literal["stable", "intermittent", "depends-on-earlier-models"]
@@ -137,7 +138,7 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """What tells a fault from others, in words that a person can widen. docs/findings.md has the rules."""
+    """Patterns that take findings with no proof. docs/known-findings.md has the rules."""
 
     symptoms: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
@@ -148,6 +149,15 @@ class Signature:
     passes: tuple[str, ...] = ()
     only_on: tuple[str, ...] = ()
     formats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """What a failing model has, and none of its variants that pass has in full."""
+
+    ops: tuple[str, ...] = ()
+    """By the names in our graphs, so that they hold in every format. With none, it holds in any op."""
+    features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -171,7 +181,7 @@ class Finding(Place):
     symptom: str = ""
     """The failure without its particulars, such as "values", "shape", "SIGSEGV" or an error's outline."""
     traits: list[str] = field(default_factory=list)
-    """What the model needs in order to fail, beside its ops: attributes, dtypes, encodings."""
+    """The attributes, dtypes and encodings that minimizing could not take away. They are part of each trigger."""
     message: str = ""
     signal: str = ""
     stderr: str = ""
@@ -194,17 +204,30 @@ class Finding(Place):
     repeat: str = ""
     """The command that repeats it. Its case folder is `findings/<id>` in the report folder."""
     graph_ops: list[str] = field(default_factory=list)
-    """The op types that it needs, by their names in our graphs. "*" is a node that could be any."""
     further_traits: list[str] = field(default_factory=list)
-    """What its small model could not do without. A signature may ask for these, but need not name them."""
     signature: Signature | None = None
+    """Only older reports have these three."""
     aliases: list[str] = field(default_factory=list)
-    """The other ids that its models have had."""
+    """The ids of the findings that were joined with it."""
+    root_cause: str = ""
+    """Names a fault that reruns showed to lie in no op."""
+    triggers: list[Trigger] = field(default_factory=list)
+    """One for each way in which it was brought about."""
+    known_as: str = ""
+    """The id of the entry that took it."""
+    inherited: bool = False
+    """It was met in the user's own build, and the published one fails that model in the same way."""
+    regression: bool = False
+    """It was met in the user's own build, and no published one fails so."""
+
+    @property
+    def is_shared(self) -> bool:
+        return self.cause in ("optimizer", "converter", "runtime") if self.shared is None else self.shared
 
     @property
     def is_ports(self) -> bool:
-        """Whether the port broke it, so that the runtime is right on the control."""
-        return self.cause not in ("optimizer", "converter", "runtime") if self.shared is None else not self.shared
+        """Whether the port or the user's own build broke it."""
+        return self.regression or not self.is_shared
 
 
 @dataclass(frozen=True)
@@ -313,6 +336,10 @@ class Report:
     reach: dict[str, Reach] = field(default_factory=dict)
     remembered: list[Finding] = field(default_factory=list)
     """The baseline's findings that were neither seen nor shown to be gone. They stay known for the next run."""
+    supported: dict[str, list[str]] = field(default_factory=dict)
+    """The probes that each runtime ran, such as "Conv:float32", by "runtime@arch/dialect"."""
+    damped: dict[str, list[str]] = field(default_factory=dict)
+    """By route, the ops that were drawn less often, since they kept showing one fault."""
 
     @property
     def news(self) -> list[Finding]:

@@ -30,6 +30,9 @@ def summary_text(report: Report) -> str:
         "Known, but no longer seen": (
             f"- {code(entry.id)} {code(entry.runtime)}: {code(entry.reason, 600)}" for entry in report.no_longer_seen
         ),
+        "Drawn less often, since they kept showing one fault": (
+            f"- {code(line, 600)}" for line in wording.damped_lines(report)
+        ),
         "New findings in full": (
             f"<details><summary>Finding {number}</summary>\n\n{block([finding_text(finding)])}\n\n</details>\n"
             for number, finding in enumerate(new, start=1)

@@ -85,6 +85,7 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
         gaps = [gap for gap in report.gaps if gap.required == required]
         section(heading, style, [f"{wording.gap_place(gap)}: {one_line(gap.reason, 600)}" for gap in gaps])
     section("Instructions reached", "bold", wording.reach_lines(report))
+    section("Drawn less often, since they kept showing one fault", "bold", wording.damped_lines(report))
     listed = [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known[:KNOWN_LISTED]]
     listed += [f"and {len(known) - KNOWN_LISTED} more, in the report"] if len(known) > KNOWN_LISTED else []
     section("Known findings", "bold yellow", listed)
@@ -102,7 +103,8 @@ def _printable(text: str, style: str, console: Console) -> Text:
 
 def _line(finding: Finding) -> str:
     times = wording.counted(finding.count, "time")
-    return f"[{one_line(finding.id)}] {wording.title(finding)} ({finding.cause}, {times})"
+    notes = [finding.cause, *["inherited"] * finding.inherited, times]
+    return f"[{one_line(finding.id)}] {wording.title(finding)} ({', '.join(notes)})"
 
 
 def _tables(matrix: Matrix, console: Console) -> Iterator[Table]:

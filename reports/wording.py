@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from archdiff.reports.devices import device_sentences
-from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, Signature, SketchNode
+from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, SketchNode, Trigger
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,10 +21,11 @@ CAUSES = {
     "rerun": "it is right on a fresh load",
     "optimizer": "it is right with optimizations off",
     "converter": "the converter is at fault",
-    "runtime": "the runtime itself is at fault",
+    "runtime": "it fails on this machine's own CPU, with optimizations on or off",
+    "build": "the published build does not fail so",
     "unknown": "no rerun established a cause",
 }
-OWNERS = {True: "what the port broke", False: "what the runtime gets wrong everywhere"}
+OWNERS = {True: "what the port or your build broke", False: "what the runtime gets wrong everywhere"}
 _STABILITY = {
     "intermittent": "it does not fail every time",
     "depends-on-earlier-models": "it fails only after other models in the same process",
@@ -68,6 +69,8 @@ def title(finding: Finding) -> str:
     else:
         what = finding.signal or finding.verdict
     doing = {"convert": "converting", "load": "loading", "run": "running"}.get(finding.stage)
+    if finding.root_cause:  # how it ends, and in which op, is chance
+        return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {finding.root_cause}")
     link = f"while {doing}" if doing and finding.verdict != "mismatch" else "in"
     return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {what} {link} {ops_of(finding)}")
 
@@ -83,16 +86,15 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
         ("Signal", finding.signal),
         ("Cause", f"{finding.cause} ({CAUSES[finding.cause]})"),
-        ("Whose", "the port's" if finding.is_ports else "the runtime's own, since the control fails too"),
-        ("Needs", ", ".join(finding.traits)),
+        ("Whose", whose(finding)),
+        ("Trigger", " Or: ".join(map(trigger_text, finding.triggers)) or ", ".join(finding.traits)),
         ("First wrong node", finding.first_wrong_node),
         ("Optimizer pass", finding.optimizer_pass),
         ("Stability", _STABILITY.get(finding.stability, "")),
-        ("Signature", signature_text(finding.signature) if finding.signature else ""),
         ("Newest release", finding.newest),
         ("repro.py", finding.repro if finding.repro_misleads else ""),
         ("Seen", counted(finding.count, "time") + (f", first in {finding.case}" if finding.case else "")),
-        ("Known", finding.reason if finding.known else ""),
+        ("Known" if finding.known else "Resembles", finding.reason),
     ]
     return [(label, one_line(value, 600)) for label, value in rows if value]
 
@@ -160,8 +162,20 @@ def by_owner(report: Report) -> dict[str, list[Finding]]:
     }
 
 
-def signature_text(signature: Signature) -> str:
-    return "; ".join(f"{key}: {', '.join(words)}" for key, words in vars(signature).items() if words)
+def whose(finding: Finding) -> str:
+    if finding.regression:
+        return "this build's, since the published one does not fail so"
+    if finding.inherited:
+        return "inherited, since the published build fails in the same way"
+    return "the port's" if finding.is_ports else "the runtime's own, since the control fails too"
+
+
+def trigger_text(trigger: Trigger) -> str:
+    return f"{'; '.join(trigger.features) or 'every variant that was tried'}."
+
+
+def damped_lines(report: Report) -> list[str]:
+    return [one_line(f"{route}: {', '.join(ops)}", 600) for route, ops in report.damped.items()]
 
 
 def answers_in_order(report: Report) -> list[Answer]:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from archdiff.harness.casefiles.shipped import case_name
 from archdiff.harness.errors import UsageError
 from archdiff.reports.folder import read_case_files, write_case
 from archdiff.reports.results import Finding
 from archdiff.reports.store import case_folders, load, load_parts
-
-
-def case_name(finding: Finding) -> str:
-    words = "-".join([finding.runtime, finding.cause, *list(dict.fromkeys(finding.ops))[:3]])
-    return f"{re.sub('[^a-z0-9]+', '-', words.lower())[:80].strip('-')}-{finding.id}"
 
 
 def pick(findings: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
@@ -35,7 +30,9 @@ def export(report: Path, to: Path, ids: Sequence[str] = (), only_new: bool = Fal
     lines = []
     for finding in findings:
         files = read_case_files(sources[finding.id])
-        folder = next(to.glob(f"*-{finding.id}"), to / case_name(finding))
+        folder = next(
+            to.glob(f"*-{finding.id}"), to / case_name(finding.runtime, finding.cause, finding.ops, finding.id)
+        )
         if not folder.exists() or force:
             lines.append(f"{'Replaced' if folder.exists() else 'Exported'} {folder}")
             write_case(folder, files)

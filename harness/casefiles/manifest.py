@@ -8,9 +8,7 @@ from typing import Any
 from archdiff.reports.results import Finding
 
 VERSION = 2
-"""A case that needs nothing of version 2 is written as version 1, which every release reads."""
 TENSORS = "tensors.npz"
-GRAPH = "graph.json"
 
 
 @dataclass(frozen=True)

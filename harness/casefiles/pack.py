@@ -12,11 +12,12 @@ import numpy as np
 from archdiff.generators import storage
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.casefiles import foreign
-from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, FileSet, Manifest
+from archdiff.harness.casefiles.manifest import TENSORS, VERSION, FileSet, Manifest
 from archdiff.harness.casefiles.repro import repro_text
-from archdiff.harness.guest.values import is_narrow, storable, stored_inputs
+from archdiff.harness.guest.values import storable, stored_inputs
 from archdiff.harness.models.kinds import kind_of
-from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.entries import GRAPH, TWIN
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.codec import to_json
 from archdiff.reports.folder import CASE_NAMES, MANIFEST
 from archdiff.reports.issue import issue_text
@@ -38,10 +39,8 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]], script: st
     stored = [stored_inputs(each, f"before_{number}") for number, each in enumerate(artifact.before)]
     stored.append(stored_inputs(artifact.inputs, "input"))
     described = [description for description, _ in stored]
-    is_plain = not (trial.request.features or artifact.layouts or route.options or route.pin)
-    is_plain &= not any(is_narrow(each.dtype) for each in artifact.expected)
     manifest = Manifest(
-        version=1 if is_plain else VERSION,
+        version=VERSION,
         sets=described,
         layouts=artifact.layouts,
         runtime=route.runtime.name,
@@ -69,6 +68,8 @@ def pack(sighting: Sighting, environments: dict[str, dict[str, Any]], script: st
     files["ISSUE.md"] = issue_text(finding, environments, script).encode()
     if sighting.subject.graph:
         files[GRAPH] = storage.dumps(sighting.subject.graph)
+    if sighting.twin:
+        files[TWIN] = storage.dumps(sighting.twin)
     return files | kind_of(artifact.format).test_data(artifact)
 
 

@@ -14,13 +14,14 @@ from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.guests import adapter_on
 from archdiff.harness.execution.messages import Outcome
-from archdiff.harness.execution.session import START_SECONDS
+from archdiff.harness.execution.session import START_SECONDS, StartFailed
 from archdiff.harness.execution.symptoms import outline
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.mistakes import mistaken
 from archdiff.harness.guest.relay import Relayed
-from archdiff.harness.triage.faults import Sighting
-from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT, says_the_same
+from archdiff.harness.triage.likeness import says_the_same
+from archdiff.harness.triage.provoke import TRIES_IF_INTERMITTENT
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.results import Finding
 from archdiff.reports.wording import one_line
 
@@ -58,7 +59,7 @@ class Rehearsal:
             return f"{fails}. Its model is compiled for {trial.route.reader}, so the control cannot run it.", False
         try:
             other = self._run(control, files)
-        except Unavailable:
+        except (Unavailable, StartFailed):
             return f"{fails}. The control could not run it.", False
         on_control = f"the control, {control.name}"
         if not self._control_should_pass:
@@ -92,7 +93,7 @@ class Rehearsal:
                 return ""
             if self._control and self._control_should_pass and ran(self._control).status != "ok":
                 return ""
-        except (Unavailable, TooLarge):
+        except (Unavailable, StartFailed, TooLarge):
             return ""
         return draft.text
 

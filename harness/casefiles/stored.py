@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from archdiff.generators import storage
 from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.generators.graph import InvalidGraph
 from archdiff.generators.model import Model
-from archdiff.harness.casefiles.manifest import GRAPH, TENSORS, VERSION, Manifest
+from archdiff.harness.casefiles.manifest import TENSORS, VERSION, Manifest
 from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest import wire
@@ -19,6 +21,9 @@ from archdiff.harness.guest.values import dtype_named, restored_inputs
 from archdiff.harness.models.formats import FORMATS, Format
 from archdiff.harness.models.reading import read_file, read_tensors
 from archdiff.harness.models.subject import GraphSubject, Subject
+from archdiff.harness.triage.entries import GRAPH, TWIN
+from archdiff.harness.triage.likeness import symptom_of
+from archdiff.harness.triage.sighting import Precedent
 from archdiff.reports.codec import ReportError, from_json, parse
 from archdiff.reports.folder import MANIFEST
 from archdiff.reports.results import Finding
@@ -27,12 +32,19 @@ from archdiff.reports.results import Finding
 @dataclass(frozen=True)
 class StoredCase:
     name: str
-    finding: Finding
-    """With the place where the case's own model failed."""
+    precedent: Precedent
     format: Format
     producer: str | None
     subject: Subject
-    earlier: tuple[Request, ...]
+
+    @property
+    def finding(self) -> Finding:
+        """With the place where the case's own model failed."""
+        return self.precedent.finding
+
+    @property
+    def earlier(self) -> Sequence[Request]:
+        return self.precedent.earlier
 
 
 def read_case(folder: Path) -> StoredCase:
@@ -51,7 +63,8 @@ def read_case(folder: Path) -> StoredCase:
 
 def _case(folder: Path, manifest: Manifest) -> StoredCase:
     name, format = folder.resolve().name, FORMATS[manifest.format]
-    finding = replace(manifest.finding, runtime=manifest.runtime, arch=manifest.arch, optimized=manifest.optimize)
+    place: dict[str, Any] = {"runtime": manifest.runtime, "arch": manifest.arch, "format": manifest.format}
+    finding = replace(manifest.finding, optimized=manifest.optimize, **place)
     # The writer runs again only if it may be at fault. Otherwise the exact bytes are enough, and need no converter.
     suspect = not manifest.model.files or manifest.producer or finding.cause in ("converter", "optimizer")
     listed, written_as = manifest.model, format.read_as
@@ -83,7 +96,9 @@ def _case(folder: Path, manifest: Manifest) -> StoredCase:
     earlier = tuple(Request.decode(read_file(folder / f"earlier/{index}.frame")) for index in range(manifest.earlier))
     if any(request.type not in ("run", "convert", "describe") for request in earlier):
         raise ValueError("an earlier request is not about a model")
-    return StoredCase(name, finding, format, manifest.producer, subject, earlier)
+    twin = storage.loads(read_file(folder / TWIN)) if (folder / TWIN).exists() else None
+    precedent = Precedent(finding, (symptom_of(finding.verdict, finding.symptom),), twin, earlier)
+    return StoredCase(name, precedent, format, manifest.producer, subject)
 
 
 def _inside(folder: Path, name: str) -> Path:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.precision import SHORTER
-from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.pipeline import Triage
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.results import Answer
 from archdiff.reports.wording import CAUSES, one_line, ops_of
 

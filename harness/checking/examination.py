@@ -34,8 +34,8 @@ from archdiff.harness.models.kinds import kind_of
 from archdiff.harness.models.precision import SHORTER, computed_in
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.models.tolerance import Bar
-from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.pipeline import Triage
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.harness.versions.newest import Newest
 from archdiff.reports.results import Answer, Verdict
 

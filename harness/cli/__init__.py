@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
     _add_inputs_and_bounds(bisect)
 
     export = command("export", "commands", "copy a report's findings out as regression cases")
-    export.add_argument("report", type=Path, metavar="REPORT_DIR")
+    export.add_argument("report", type=Path, nargs="?", metavar="REPORT_DIR", help="default: archdiff's own findings")
     export.add_argument("--to", type=Path, required=True, metavar="DIR")
     export.add_argument("--id", action="append", default=[], help="only this finding")
     export.add_argument("--new", action="store_true", help="leave out known findings")

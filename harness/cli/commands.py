@@ -19,12 +19,13 @@ from archdiff.harness.running import check as checking
 from archdiff.harness.running import replay as replaying
 from archdiff.harness.running.fuzz import fuzz
 from archdiff.harness.running.plan import select
-from archdiff.harness.triage import known
+from archdiff.harness.running.shipped_cases import export_shipped
+from archdiff.harness.triage import entries
 from archdiff.reports.folder import claim, locked, retire
 from archdiff.reports.merge import merge_folders
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_status
-from archdiff.reports.store import load
+from archdiff.reports.store import case_folders, load, load_parts
 from archdiff.reports.terminal import print_report
 from archdiff.reports.write import write_reports
 
@@ -56,15 +57,20 @@ def replay(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    lines = exporting.export(arguments.report, arguments.to, arguments.id, arguments.new, arguments.force)
+    if arguments.report:
+        lines = exporting.export(arguments.report, arguments.to, arguments.id, arguments.new, arguments.force)
+    else:
+        lines = export_shipped(arguments.id, arguments.to, arguments.force)
     print("\n".join(lines) or "The report has no findings to export.")
     return 0
 
 
 def accept(arguments: Namespace) -> int:
     path = arguments.to or load_settings(arguments.settings).known
-    for finding in exporting.pick(load(arguments.report_dir or DEFAULT_REPORT_DIR).findings, arguments.ids):
-        added = known.accept(finding, arguments.reason, path)
+    folder = arguments.report_dir or DEFAULT_REPORT_DIR
+    findings, cases = exporting.pick(load(folder).findings, arguments.ids), case_folders(load_parts(folder))
+    outcomes = entries.accept([(each, cases.get(each.id)) for each in findings], arguments.reason, path)
+    for finding, added in zip(findings, outcomes, strict=True):
         print(f"{finding.id} is {'now' if added else 'already'} in {path}.")
     return 0
 

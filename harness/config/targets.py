@@ -51,6 +51,8 @@ class Target:
     named_control: Target | None = None
     pin: Pin | None = None
     """One runtime's release. Other tools run as they do without it."""
+    self_built: bool = False
+    """On `native`, whether the runtime that is installed is no published wheel."""
 
     @property
     def is_native(self) -> bool:
@@ -70,6 +72,11 @@ class Target:
         return self.is_stock and not (self.build.wheels or self.build.libraries or self.pin)
 
     @property
+    def is_own(self) -> bool:
+        """Whether its runtime is the user's own build. Further Debian packages leave the stock one as it is."""
+        return (self.self_built and not self.pin) or replace(self.build, packages=()) != Build()
+
+    @property
     def takes_pins(self) -> bool:
         """Your own build is the release that it is."""
         return self.build == Build()
@@ -80,7 +87,13 @@ class Target:
 
     @property
     def control(self) -> Target:
-        """The same package versions on this machine's own CPU. `native` and the host's image are their own."""
+        """The same package versions on this machine's own CPU. No own build is its own control."""
+        host, same = architectures.host(), self.on_this_machine
+        return Target(host.name, host) if same.is_own and not self.named_control else same
+
+    @property
+    def on_this_machine(self) -> Target:
+        """The nearest build that needs no emulation. `native` and the host's image are their own."""
         host = architectures.host()
         if self.named_control:
             return replace(self.named_control, pin=self.pin) if self.named_control.takes_pins else self.named_control

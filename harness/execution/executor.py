@@ -22,6 +22,7 @@ from archdiff.harness.guest.values import Value, is_narrow
 from archdiff.harness.models.precision import SHORTER, WINOGRAD
 
 SLOW_FACTOR = 10
+HASTE, HASTY_SECONDS = 20, 5
 BYTES_PER_TIMEOUT = 2 << 20
 EMULATION_FACTOR = 500
 MAX_REPLY = 4 << 30
@@ -100,6 +101,8 @@ def _worst(trial: Trial) -> Trial:
 class Executor:
     def __init__(self, guests: Guests) -> None:
         self.guests, self.settings = guests, guests.settings
+        self.is_hasty = False
+        """Whether requests get only a part of their time limit, as triage's tries do."""
         # A file is converted once for all its targets, and forgotten with its artifact.
         self._conversions: WeakKeyDictionary[Artifact, dict[tuple[Any, ...], Conversion]] = WeakKeyDictionary()
         self._devices: dict[Session, list[str]] = {}
@@ -219,6 +222,7 @@ class Executor:
         size = artifact.nbytes if request.files is artifact.files else sum(map(len, request.files.values()))
         timeout = self.settings.timeout * ((SLOW_FACTOR if tool.slow else 1) + size // BYTES_PER_TIMEOUT)
         room = max(room, len(artifact.before) * _reply_bytes(artifact)) + _reply_bytes(artifact) + 8 * size
+        timeout = min(timeout, max(timeout / HASTE, HASTY_SECONDS)) if self.is_hasty else timeout
         timeout = max(timeout, EMULATION_FACTOR * artifact.seconds)
         return replace(request, timeout=timeout, max_reply=min(request.max_reply + room, MAX_REPLY))
 

@@ -58,6 +58,10 @@ class Route(Tuning):
         return {name: value for name, value in self.tuning.items() if name != "optimized"} | passes
 
     @property
+    def has_own_build(self) -> bool:
+        return self.target.is_own or bool(self.producer and self.producer.is_own)
+
+    @property
     def on_control(self) -> Route:
         return replace(self, target=self.target.control)
 
@@ -99,7 +103,7 @@ class Route(Tuning):
         names = [name for name in self.format.writers if name in self.runtime.writers] or self.format.writers
         writers = [runtimes.converter(name) for name in names]
         same_library = writers[0].needs(self.target.arch.name) == self.runtime.needs(self.target.arch.name)
-        producer = self.producer or (self.target.control if same_library and writers[0].fork_safe else native())
+        producer = self.producer or (self.target.on_this_machine if same_library and writers[0].fork_safe else native())
         steps = [self._step(each, producer) for each in writers]
         return next((each for each in steps if not why_missing(each.target, each.converter)), steps[0])
 

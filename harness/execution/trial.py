@@ -35,6 +35,8 @@ class Trial:
     """Reruns have shown that the runtime can do what it refuses here."""
     version: str = ""
     """The runtime's, if it got the model."""
+    as_published: bool = False
+    """The published build was seen to end so too. Until then, no manual excuses the user's own build."""
 
     def __post_init__(self) -> None:
         if self.outcome.placement and self.outcome.status == "ok":
@@ -86,6 +88,8 @@ class Trial:
         Nothing excuses any other crash, or a hang.
         """
         if self.stopped_at or not (self.missed or self.ran_out_of_memory):
+            return ""
+        if self.route.has_own_build and not self.as_published:
             return ""
         inputs = [data for data in self.artifact.inputs.values() if isinstance(data, np.ndarray)]
         values = [each.value for each in (*self.artifact.expected, *self.artifact.inner)]

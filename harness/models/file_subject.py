@@ -115,7 +115,7 @@ class FileSubject(Subject):
         artifact = self._tolerance.expecting_values(artifact, list(outputs.values()))
         return FileSubject(self.name, artifact, self._values, self._tolerance)
 
-    def edits(self) -> Iterator[tuple[Subject, str]]:
+    def edits(self, lacking: str = "") -> Iterator[tuple[Subject, str]]:
         """As a graph that our reference evaluates, it can be made plainer in many more ways."""
         if model := not self._artifact.before and kind_of(self._artifact.format).as_model(self._artifact):
             yield GraphSubject(self.name, model), ""

@@ -55,8 +55,8 @@ class Subject:
         """Those nodes alone, fed with their real inputs; None if that is no valid model."""
         return None
 
-    def edits(self) -> Iterator[tuple[Subject, str]]:
-        """Valid plainer versions, each with the trait that it lacks."""
+    def edits(self, lacking: str = "") -> Iterator[tuple[Subject, str]]:
+        """Valid plainer versions, each with the trait that it lacks. `lacking` asks only for those without one."""
         return iter(())
 
     def sketch(self) -> list[SketchNode]:
@@ -115,9 +115,9 @@ class GraphSubject(Subject):
     def cut(self, kept: Collection[int], keep_uses: bool = False) -> Subject | None:
         return checked(self.name, simplify.subgraph(self.model, kept, keep_uses))
 
-    def edits(self) -> Iterator[tuple[Subject, str]]:
+    def edits(self, lacking: str = "") -> Iterator[tuple[Subject, str]]:
         for edit in simplify.edits(self.model):
-            if subject := checked(self.name, edit.graph):
+            if lacking in ("", edit.trait) and (subject := checked(self.name, edit.graph)):
                 yield subject, edit.trait
 
     def sketch(self) -> list[SketchNode]:

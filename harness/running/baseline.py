@@ -16,6 +16,7 @@ from archdiff.reports.store import case_folders, load_parts
 class Baseline:
     findings: list[Finding] = field(default_factory=list)
     cases: dict[str, Path] = field(default_factory=dict)
+    supported: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Baseline:
@@ -24,4 +25,4 @@ class Baseline:
         except ReportError as error:
             raise UsageError(f"--baseline: {error}. Name the folder of an earlier report.") from error
         report = merge(report for _, report in parts)
-        return cls([*report.findings, *report.remembered], case_folders(parts))
+        return cls([*report.findings, *report.remembered], case_folders(parts), report.supported)

@@ -25,7 +25,7 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.check_routes import given_routes, stored_routes
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.release_trials import Fault, ReleaseTrials
-from archdiff.harness.triage.known import release
+from archdiff.harness.triage.entries import release
 from archdiff.harness.versions import search
 from archdiff.harness.versions.library import blamed_tool, wheel_version
 from archdiff.reports import bisection

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from archdiff.generators.model import Model
 from archdiff.harness.execution.executor import Pending
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.session import MAX_BACKLOG
+from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.drawing import Aim, Drawer
 from archdiff.harness.running.guide import SAVED, Guide
@@ -27,6 +29,8 @@ from archdiff.reports.results import Finding, Reach
 REMEMBERED = "remembered"
 MIN_AHEAD, MAX_BYTES_AHEAD = 8, 8 << 20
 RECURRING = 3
+GRACE, GRACE_SECONDS = 0.25, 30
+"""For this share of --time after it, and at least so long, the last failures are still minimized."""
 GROWTH_STEP = 1.25
 """The instructions reached are noted each time that the number of models has grown by this factor."""
 
@@ -88,7 +92,7 @@ class Campaign:
         A guide sends some of its models along `saving`, the routes through the runtimes' own saved formats.
         """
         self._run, self.routes, self._aim, self._budget, self._database = run, routes, aim, budget, database
-        self._drawer = Drawer(run.executor, routes, aim, budget.seed)
+        self._drawer = Drawer(run.supports, routes, aim, budget.seed)
         self._steering, self._takers = self._drawer.steering, {**self._drawer.takers, SAVED: list(saving)}
         self._guide: Guide | None = None
         if aim.guided:
@@ -96,12 +100,17 @@ class Campaign:
             key = repr([sorted({route.label for route in routes}), aim, budget.first, budget.stride]).encode()
             self._guide = Guide(self._drawer, corpus, key, f"{budget.seed}-{budget.first}", bool(saving))
         self._in_flight: deque[_Flight] = deque()
+        self._recurring: Counter[tuple[Route, frozenset[str]]] = Counter()
         self._settled = 0
 
     @property
     def families(self) -> list[str]:
         """Those that some route can take."""
         return list(self._drawer.focuses)
+
+    @property
+    def probed(self) -> list[Route]:
+        return self._drawer.probed
 
     def go(
         self,
@@ -111,12 +120,14 @@ class Campaign:
         """`progress` is told the models done and the seconds spent."""
         recorder = self._run.recorder
         started = asked = time.monotonic()
+        if seconds := self._budget.seconds:
+            self._run.triage.reruns.deadline = started + seconds + max(seconds * GRACE, GRACE_SECONDS)
         try:
             for subject, family in itertools.chain(self._remembered(), self._generated()):
                 each_model(subject)
                 pending = self._submit(subject, family)
                 self._in_flight.append(_Flight(subject, family, pending, time.monotonic() - asked, subject.nbytes))
-                while self._is_far_ahead():
+                while self._is_far_ahead() and not self._run.triage.reruns.is_late:
                     self._settle_oldest()
                 spent = time.monotonic() - started
                 progress(recorder.summary.models, spent)
@@ -125,10 +136,23 @@ class Campaign:
                 if self._budget.seconds and spent + to_finish > self._budget.seconds:
                     break
                 asked = time.monotonic()
-            while self._in_flight:
+            while self._in_flight and not self._run.triage.reruns.is_late:
                 self._settle_oldest()
+            self._settle_what_has_come()
         finally:
+            self._run.triage.reruns.deadline = math.inf
             recorder.report.coverage = self._steering.coverage()
+
+    def _settle_what_has_come(self) -> None:
+        """Once the time is up, a model that has no outcome yet is not waited for, and does not count."""
+        arrived = [
+            (flight, [each.result() for each in flight.pending if not callable(each) and each.ticket.outcome])
+            for flight in self._in_flight
+        ]
+        if arrived:  # its guests may be busy with the others for a long time
+            self._run.guests.close()
+        for flight, trials in arrived:
+            self._settle(flight, trials)
 
     def _is_far_ahead(self) -> bool:
         """A long lead keeps the guests busy during triage, but delays the steering. So it grows with the run."""
@@ -175,9 +199,7 @@ class Campaign:
         return pending
 
     def _settle_oldest(self) -> None:
-        flight, run = self._in_flight.popleft(), self._run
-        self._settled += 1
-        run.recorder.summary.models += bool(flight.pending)
+        flight = self._in_flight.popleft()
         pending = [each() if callable(each) else each for each in flight.pending]
         trials = [each.result() for each in pending]
         if self._guide:
@@ -185,16 +207,31 @@ class Campaign:
             seconds = flight.host_seconds + sum(trial.outcome.seconds for trial in trials)
             is_sound = not any(trial.failed for trial in trials)
             self._guide.observe(flight.subject, flight.family, instructions, seconds, is_sound)
+        self._settle(flight, trials)
+
+    def _settle(self, flight: _Flight, trials: Sequence[Trial]) -> None:
+        run = self._run
+        self._settled += 1
+        run.recorder.summary.models += bool(trials)
         for trial in trials:
             sighting = run.settle(flight.subject, flight.family, trial)
             self._count_reached(trial.route)
             if sighting is None or sighting.subject.graph is None:
                 continue
             finding, graph = run.recorder.findings[sighting.finding.id], sighting.subject.graph
-            if finding.count == RECURRING:
-                self._steering.found(_culprits(finding, graph))
+            self._damp(trial.route, finding, graph)
             if self._database is not None and finding.count == 1 and not finding.known:
                 self._database.save(self._key(sighting.trial.route), storage.dumps(graph))
+
+    def _damp(self, route: Route, finding: Finding, graph: Graph) -> None:
+        """All routes get the same models, so ops are drawn less only once they keep failing on each of them."""
+        culprits = frozenset(_culprits(finding, graph))
+        self._recurring[replace(route, threads=1), culprits] += 1
+        if culprits and all(self._recurring[replace(each, threads=1), culprits] >= RECURRING for each in self.routes):
+            self._steering.found(sorted(culprits))
+            for each in self.routes:
+                damped = self._run.recorder.report.damped
+                damped[each.label] = sorted({*damped.get(each.label, ()), " with ".join(sorted(culprits))})
 
     def _count_reached(self, route: Route) -> None:
         """Adds the instructions that are new since the last call to the report."""

@@ -12,9 +12,8 @@ from archdiff.generators.families import AIMED, ONLY_DIALECT, OPEN_FAMILIES, STE
 from archdiff.generators.focus import NEWEST_OPSET, Focus
 from archdiff.generators.steering import Steering
 from archdiff.harness.errors import HarnessError
-from archdiff.harness.execution import support
-from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.support import Supports
 from archdiff.harness.models.formats import Format
 from archdiff.harness.models.subject import GraphSubject
 
@@ -64,9 +63,9 @@ def _subject(name: str, draw: Draw) -> GraphSubject | None:
 
 
 class Drawer:
-    def __init__(self, executor: Executor, routes: Sequence[Route], aim: Aim, seed: int) -> None:
+    def __init__(self, supports: Supports, routes: Sequence[Route], aim: Aim, seed: int) -> None:
         """The routes have been started."""
-        self._executor, self._aim, self._seed = executor, aim, seed
+        self._supports, self._aim, self._seed = supports, aim, seed
         self.steering = Steering(seed)
         self._probed: dict[Route, Focus] = {}
         self.takers = {family: [r for r in routes if can_express(family, r.format)] for family in aim.chosen}
@@ -83,16 +82,15 @@ class Drawer:
         return list(dict.fromkeys(self._probed[route] for route in self.takers[family]))
 
     def _focus_for(self, route: Route) -> Focus:
-        """One probe serves all routes to a runtime in one family of formats."""
-
-        def key(each: Route) -> tuple[object, ...]:
-            return each.runtime, each.target, each.format.dialect
-
         if route not in self._probed:
-            alike = next((focus for other, focus in self._probed.items() if key(other) == key(route)), None)
-            focus = alike or support.focus_for(self._executor, route)
+            focus = self._supports.of(route).focus(route.format.dialect)
             self._probed[route] = replace(focus, ops=self._aim.ops, large=self._aim.large)
         return self._probed[route]
+
+    @property
+    def probed(self) -> list[Route]:
+        """The routes whose runtimes were asked what they support."""
+        return list(self._probed)
 
     def can_take(self, route: Route, subject: GraphSubject) -> bool:
         focus = self._probed.get(route)

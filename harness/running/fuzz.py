@@ -23,6 +23,7 @@ from archdiff.harness.interrupts import interrupt_on_termination, undisturbed
 from archdiff.harness.progress import Display, Silent, Update
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.probing import distinct_for_probes, settle_probes
 from archdiff.harness.running.replay import run_case, stored_route
 from archdiff.harness.running.run import Run, recorded_run
 from archdiff.reports.codec import ReportError
@@ -98,6 +99,8 @@ def _campaign(run: Run, work: _Work) -> Campaign:
             recorder.add_gap(route.gap(f"{route.format.name} cannot express the family {family}"))
     for route in routes if selection.aim.ops and not campaign.families else ():
         recorder.add_gap(route.gap(f"it takes none of the ops {', '.join(selection.aim.ops)}", required=True))
+    for route in distinct_for_probes(campaign.probed) if work.budget.first == 0 else ():
+        settle_probes(run, route, selection.aim.ops, selection.baseline.supported)
     return campaign
 
 

@@ -15,6 +15,7 @@ from archdiff.generators.families import AIMED, FAMILIES
 from archdiff.harness import runtimes
 from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.pins import USUAL, Pins, named_releases
+from archdiff.harness.config.provenance import is_self_built
 from archdiff.harness.config.settings import Settings, load_settings
 from archdiff.harness.config.targets import Target, parse_targets, split_lists
 from archdiff.harness.config.userfiles import choose
@@ -26,7 +27,7 @@ from archdiff.harness.guest.adapter import Runtime
 from archdiff.harness.models.formats import FORMATS, Format
 from archdiff.harness.running.baseline import Baseline
 from archdiff.harness.running.drawing import Aim
-from archdiff.harness.triage.known import KnownFindings
+from archdiff.harness.triage.known import KnownFindings, load_known
 from archdiff.reports.results import Gap, Part
 
 MODES = {"on": (True,), "off": (False,), "both": (True, False)}
@@ -49,7 +50,8 @@ class Matrix:
 
     def releases_of(self, runtime: type[Runtime], target: Target) -> list[Target]:
         """The target, once for each release of the runtime that was asked for."""
-        return [target.pinned(runtime, each) if each else target for each in self.pins.get(runtime.name, [USUAL])]
+        usual = replace(target, self_built=True) if target.is_native and is_self_built(runtime) else target
+        return [target.pinned(runtime, each) if each else usual for each in self.pins.get(runtime.name, [USUAL])]
 
     def places(self) -> Iterator[tuple[Target, type[Runtime]]]:
         for target in self.targets:
@@ -213,8 +215,8 @@ def select(
         split_lists(given.get("device") or [settings.device]),
     )
     baseline = Baseline.read(given["baseline"]) if given.get("baseline") else Baseline()
-    earlier = baseline.findings
-    known = KnownFindings((), (), earlier) if given.get("no_known") else KnownFindings.load(settings.known, earlier)
+    earlier = baseline.findings, baseline.cases
+    known = KnownFindings((), *earlier) if given.get("no_known") else load_known(settings.known, *earlier)
     families, all_families = names("family", list(FAMILIES))
     aim = replace(_aim(given, tuple(families)), usual=tuple(FAMILIES) if all_families else usual_families)
     seed, shard = given.get("seed") or 0, given.get("shard") or (1, 1)

@@ -12,11 +12,11 @@ from pathlib import Path
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.combine import joined, joined_cells, merge, preference
+from archdiff.reports.duplicates import without_duplicates
 from archdiff.reports.folder import claim, locked, write_case
 from archdiff.reports.journal import Journal
 from archdiff.reports.matrix import compared
 from archdiff.reports.merge import replay_command
-from archdiff.reports.repeats import without_repeats
 from archdiff.reports.results import Answer, Cell, Finding, Gap, Part, Report, Result
 from archdiff.reports.write import write_reports
 
@@ -118,10 +118,15 @@ class FolderRecorder(Recorder):
             self._journal.checkpoint(self.report)
 
     def finish(self, known: KnownFindings) -> Report:
-        report = self._report = without_repeats(self.report)
+        # The next run's baseline must still take what this one's did.
+        for earlier in (each for each in known.baseline if each.id in self.findings):
+            finding = self.findings[earlier.id]
+            triggers = list(dict.fromkeys([*finding.triggers, *earlier.triggers]))
+            self.findings[earlier.id] = replace(finding, triggers=triggers) if finding.known else finding
+        report = self._report = without_duplicates(self.report)
         self.findings = {finding.id: finding for finding in report.findings}
         self._cells = {cell.key: cell for cell in report.cells}
-        seen = {id for finding in report.findings for id in (finding.id, *finding.aliases)}
+        seen = {id for finding in report.findings for id in (finding.id, finding.known_as, *finding.aliases)}
         if self.summary.complete:
             report.no_longer_seen = known.unseen(report.cells, seen, self.replayed)
         report.remembered = [each for each in known.baseline if each.id not in seen | self.replayed]

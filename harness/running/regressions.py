@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from archdiff.harness.casefiles.stored import read_case
+from archdiff.generators.model import Model
+from archdiff.harness.casefiles.shipped import shipped_case
+from archdiff.harness.casefiles.stored import StoredCase, read_case
 from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import CPU, split_device
 from archdiff.harness.models.collect import Found, read_given
+from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running import replay
 from archdiff.harness.running.check import examine
 from archdiff.harness.running.check_routes import given_routes
 from archdiff.harness.running.plan import Selection
-from archdiff.harness.running.run import Run
+from archdiff.harness.running.run import CASES, Run
+from archdiff.harness.triage.entries import shipped_entries
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Regression:
 def regressions(folder: Path, selection: Selection) -> Iterator[Regression]:
     found, matrix = Found(folder.name, folder), selection.matrix
     if found.is_stored_case:
-        yield from _stored(folder, selection)
+        yield from _stored(read_case(folder), selection)
         return
     given = read_given(found)
     for target in matrix.targets:
@@ -45,9 +49,27 @@ def regressions(folder: Path, selection: Selection) -> Iterator[Regression]:
             yield Regression(given.name, route, given.model.format, not matrix.all_runtimes, action)
 
 
-def _stored(folder: Path, selection: Selection) -> Iterator[Regression]:
+def shipped_regressions(selection: Selection) -> Iterator[Regression]:
+    matrix = selection.matrix
+    for name in sorted({runtime.name for target in matrix.targets for runtime in matrix.runtimes_for(target)}):
+        for entry in shipped_entries(name):
+            for each in _stored(case := shipped_case(entry), selection):
+                yield replace(each, action=partial(_with_twin, case=case, route=each.route))
+
+
+def _with_twin(run: Run, case: StoredCase, route: Route) -> None:
+    """An own build inherits the case's fault, so only the twin can show that it has broken those ops further."""
+    replay.run_case(run, case, route)
+    if route.has_own_build and case.precedent.twin:
+        twin = GraphSubject(f"{case.name}-twin", Model.of(case.precedent.twin), generated=True)
+        trial = run.executor.run(route, twin.artifact(route.format))
+        if not (trial.passed or run.triage.published.failing_too(trial)):
+            run.settle(twin, CASES, trial)
+
+
+def _stored(case: StoredCase, selection: Selection) -> Iterator[Regression]:
     """It runs on each target for which its runtime, its format and its device were selected."""
-    case, matrix = read_case(folder), selection.matrix
+    matrix = selection.matrix
     for target in matrix.targets if not matrix.formats or case.format in matrix.formats else ():
         for runtime in matrix.runtimes_for(target):
             devices = map(split_device, [CPU, *matrix.devices_for(target, runtime)])

@@ -20,9 +20,8 @@ from archdiff.harness.models.formats import Format
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
-from archdiff.harness.triage.faults import Sighting
-from archdiff.harness.triage.pipeline import FURTHER_FAULTS
 from archdiff.harness.triage.provoke import provoked
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.merge import replay_command
 from archdiff.reports.results import Finding, Report
 
@@ -82,32 +81,13 @@ def _can_be(case: StoredCase, format: Format) -> bool:
 
 
 def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting | None]:
-    stored, own_runtime = case.finding, route.runtime.name == case.finding.runtime
+    stored, session = case.finding, run.guests.session(route.guest, route.runtime)
     trial = provoked(run.executor, route, case.subject.artifact(route.format), stored, case.earlier)
-    same_route = own_runtime and (route.format, route.tuning) == (case.format, stored.tuning)
-    same_place = route.target.name == stored.arch or stored.cause in ("optimizer", "converter", "runtime")
-    sighting: Sighting | None
-    if same_route and same_place and (trial.verdict, trial.symptom) == (stored.verdict, stored.symptom):
-        # The same bytes fail in the same way, so this is the same finding, whatever a later triage would call it.
-        version = run.executor.version(route)
-        finding = replace(stored, arch=route.target.name, version=version, message=trial.detail, case=case.name)
-        finding = replace(finding, pin=route.pin)
-        sighting = Sighting(run.triage.known.marked(finding), case.subject, trial, case.earlier)
-        run.review.replayed.add(trial)
-    else:
-        # Behind the target's own fault lies the stored one, which needs no new search.
-        is_met = trial.failed and same_route and same_place and _control_shows_it(run, case, route)
-        trial, sighting = run.triage.examine(case.subject, trial, FURTHER_FAULTS if is_met else 0)
+    trial, sighting = run.triage.examine(case.subject, trial, case.precedent)
     run.record(case.name, CASES, trial, sighting)
-    if trial.passed and same_route and same_place:
+    same_route = (route.runtime.name, route.format, route.tuning) == (stored.runtime, case.format, stored.tuning)
+    if trial.passed and same_route and (route.target.name == stored.arch or stored.is_shared):
         run.recorder.replayed.add(stored.id)
     if case.earlier:
-        run.guests.session(route.guest, route.runtime).retire_worker()
+        session.retire_worker()
     return trial, sighting
-
-
-def _control_shows_it(run: Run, case: StoredCase, route: Route) -> bool:
-    """Whether the control has the stored fault, and that is a known one."""
-    stored, control = case.finding, route.on_control
-    other = control != route and run.triage.known.entry_for(stored) and run.triage.reruns.attempt(control, case.subject)
-    return bool(other and (other.verdict, other.symptom) == (stored.verdict, stored.symptom))

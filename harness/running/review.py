@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from archdiff.harness.casefiles.pack import runnable_files
 from archdiff.harness.casefiles.rehearsal import Rehearsal
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.harness.versions.newest import Newest
 
 LEARNED = ("newest", "fixed_in_newest", "repro", "repro_misleads")
@@ -27,8 +27,8 @@ class Review:
         self._executor, self.newest = executor, Newest(executor)
         self.asks_about_known = False
         """Whether known and replayed findings go to the newest release too."""
-        self.replayed: WeakSet[Trial] = WeakSet()
-        """Their scripts were run when their cases were made."""
+        self.rehearses_replays = False
+        """The scripts of a stored case were run when it was made, but a shipped one has none yet."""
         # Triage hands out one trial for all sightings of a fault.
         self._notes: WeakKeyDictionary[Trial, _Notes] = WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ class Review:
 
     def _study(self, sighting: Sighting) -> _Notes:
         finding, script = replace(sighting.finding, newest="", fixed_in_newest=None), ""
-        is_replayed = sighting.trial in self.replayed
+        is_replayed = sighting.is_replayed and not self.rehearses_replays
         if self.asks_about_known or not (finding.known or is_replayed):
             finding = self.newest.judged(replace(sighting, finding=finding))
         if not is_replayed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from archdiff.harness.errors import HarnessError, Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.guests import Guests
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.support import Supports
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.interrupts import undisturbed
 from archdiff.harness.models.subject import Subject
@@ -21,9 +23,9 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
 from archdiff.harness.running.review import Review
-from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.pipeline import Triage
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.results import Part, Result, Verdict
 
 CASES = "cases"
@@ -38,12 +40,13 @@ class Run:
     executor: Executor
     triage: Triage
     review: Review
+    supports: Supports
     recorder: Recorder = field(default_factory=Recorder)
 
     @classmethod
     def open(cls, settings: Settings, display: Display, known: KnownFindings, only_port: bool = False) -> Run:
         executor = Executor(Guests(settings, display))
-        return cls(executor, Triage(executor, known, only_port), Review(executor))
+        return cls(executor, Triage(executor, known, only_port), Review(executor), Supports(executor))
 
     @property
     def guests(self) -> Guests:
@@ -88,10 +91,10 @@ class Run:
         detail: str = "",
     ) -> None:
         route = trial.route
-        if sighting:
-            sighting, script = self.review.of(sighting)
-            finding = replace(sighting.finding, count=1, archs=[route.target.name])
-            self.recorder.add_finding(finding, lambda: pack(sighting, self._environments(sighting.trial), script))
+        for each in (sighting, *sighting.beside) if sighting else ():
+            reviewed, script = self.review.of(each)
+            finding = replace(reviewed.finding, count=1, archs=[route.target.name])
+            self.recorder.add_finding(finding, partial(self._case_of, reviewed, script))
             self.recorder.report.environments |= self.guests.environments
         result = Result(
             case,
@@ -106,6 +109,9 @@ class Run:
         where = trial.outcome.placement
         nodes = {where.precision: where.on_device, "cpu": where.nodes - where.on_device} if where else {}
         self.recorder.add_result(result, trial.outcome.seconds, family == CASES or result.verdict != "pass", nodes)
+
+    def _case_of(self, sighting: Sighting, script: str) -> dict[str, bytes]:
+        return pack(sighting, self._environments(sighting.trial), script)
 
     def _environments(self, trial: Trial) -> dict[str, dict[str, Any]]:
         """The consumer's, the control's, and those of the converters on the way."""

@@ -10,11 +10,11 @@ import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from archdiff.generators import storage
+from archdiff.generators.families import OPEN_FAMILIES
 from archdiff.generators.model import Model
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
 from archdiff.harness.execution.routes import Route
@@ -24,8 +24,9 @@ from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.drawing import can_express
 from archdiff.harness.running.plan import Selection
+from archdiff.harness.running.probing import PROBES, distinct_for_probes, settle_probes
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
-from archdiff.harness.running.regressions import Regression, regressions
+from archdiff.harness.running.regressions import Regression, regressions, shipped_regressions
 from archdiff.harness.running.run import Run
 from archdiff.reports.codec import ReportError, from_json, to_json
 from archdiff.reports.results import Finding, Gap, Report
@@ -56,13 +57,16 @@ class Plan:
         checks = (
             each for folder in (*_cases(selection, project, named), *earlier) for each in regressions(folder, selection)
         )
-        self.cases = [(f"{check.name}-{check.route.label}", check) for check in checks]
+        self.cases = [
+            (f"{check.name}-{check.route.label}", check) for check in (*shipped_regressions(selection), *checks)
+        ]
 
     @property
     def cells(self) -> list[tuple[str, Work]]:
-        pairs = ((f, route) for f in self._families for _, route in self.routes if can_express(f, route.format))
+        pairs = [(f, route) for f in self._families for _, route in self.routes if can_express(f, route.format)]
+        probed = [(PROBES, route) for route in distinct_for_probes([r for f, r in pairs if f in OPEN_FAMILIES])]
         return [
-            *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in pairs),
+            *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in (*probed, *pairs)),
             *(("-".join(filter(None, (gap.format, gap.pinned_runtime, gap.arch))), gap) for gap in self._gaps),
         ]
 
@@ -76,7 +80,7 @@ def _cases(selection: Selection, project: Path, named: Sequence[Path]) -> Iterat
                 f"--cases {folder} holds no case: no folder in it has a case.json, or a model.onnx beside a "
                 "test_data_set_0. Use `archdiff check` for a model without test data."
             )
-    usual = (Path(str(files("archdiff.cases"))), project / "cases", *selection.settings.cases)
+    usual = (project / "cases", *selection.settings.cases)
     roots = [folder.resolve() for folder in (*usual, *named) if folder.is_dir()]
     yield from dict.fromkeys(case for root in roots for case in case_folders(root))
 
@@ -87,7 +91,7 @@ class Bench:
     def __init__(self, selection: Selection, display: Display, examples: int | None) -> None:
         self.run = Run.open(selection.settings, display, selection.known, selection.only_port)
         self._budget = Budget(selection.seed, examples or DEFAULT_EXAMPLES)
-        self._aim = selection.aim
+        self._aim, self._supported = selection.aim, selection.baseline.supported
         self._required = not selection.matrix.all_runtimes
         self._models: set[str] = set()
         self.stopped: ArchdiffError | None = None
@@ -110,7 +114,11 @@ class Bench:
         elif isinstance(work, Regression):
             self._models.add(work.name)
             work.go(self.run)
-        elif self.start(work.route):
+        elif not self.start(work.route):
+            pass
+        elif work.family == PROBES:
+            settle_probes(self.run, work.route, self._aim.ops, self._supported)
+        else:
             Campaign(self.run, [work.route], replace(self._aim, families=(work.family,)), self._budget).go(
                 each_model=self._count
             )
@@ -122,7 +130,7 @@ class Bench:
         trial, sighting = self.run.triage.examine(subject, self.run.executor.run(route, subject.artifact(route.format)))
         self._count(subject)
         self.run.record(subject.name, OWN, trial, sighting)
-        return trial.verdict, trial.detail, self.run.recorder.findings[sighting.finding.id] if sighting else None
+        return trial.verdict, trial.detail, sighting.finding if sighting else None
 
     def _count(self, subject: GraphSubject) -> None:
         """Tests share models, and the summary counts each once."""

@@ -18,6 +18,8 @@ from archdiff.harness.guest.values import is_narrow
 from archdiff.harness.models.kinds import kind_of
 
 MAX_ELEMENTS = 1 << 16
+TELLING_BYTES = 4
+"""Fewer could be in a file by chance."""
 MISREAD = " tensors, which it reads in the machine's byte order"
 
 
@@ -32,6 +34,11 @@ def swapped_versions(trial: Trial, only: str = "") -> Iterator[tuple[str, Artifa
     """The trial's file with each of its encodings swapped, if the runtime got that file as it is."""
     if trial.artifact.format == trial.route.format.read_as and not trial.route.producer:
         yield from (each for each in with_swapped_tensors(trial.artifact) if only in ("", each[0]))
+
+
+def same_outcome(one: Trial, other: Trial) -> bool:
+    pairs = zip(one.outcome.outputs, other.outcome.outputs, strict=False)
+    return one.fails_like(other) and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def with_swapped_tensors(artifact: Artifact) -> Iterator[tuple[str, Artifact, str]]:
@@ -54,13 +61,18 @@ def _pair(swapped: np.generic, original: np.generic) -> str:
 
 
 def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
-    """A dense constant that a producer's file holds big-endian and not little-endian."""
-    for constant in (each for each in graph.constants if each.encoding != "sparse" and each.data.nbytes >= 16):
-        values = constant.data.astype(constant.data.dtype.newbyteorder("<"))
-        big, little = values.byteswap().tobytes(), values.tobytes()
-        for name, data in files.items():
-            if big in data and little not in data:
-                return f"{name} holds the {len(big)} bytes of {constant.name} in big-endian order."
+    """A dense constant that a producer's file holds with the bytes of its words reversed, and not as it should."""
+    for constant in (each for each in graph.constants if each.encoding != "sparse" and _has_numbers(each.data)):
+        size = constant.data.itemsize
+        little = np.frombuffer(constant.data.tobytes(), f"u{size}").astype(f"<u{size}").tobytes()
+        for word in (each for each in (2, 4, 8) if each >= size > 1 and len(little) >= TELLING_BYTES):
+            # It may swap the elements and then, by a wrong count, wider words. A tail of those is left out.
+            big = np.frombuffer(little, f"u{size}").byteswap().tobytes()
+            whole = len(little) - len(little) % word
+            forms = [np.frombuffer(each[:whole], f"u{word}").byteswap().tobytes() for each in (little, big)]
+            for name, data in files.items():
+                if little not in data and any(form != little[:whole] and form in data for form in forms):
+                    return f"{name} holds the bytes of {constant.name} reversed within words of {word}."
     return None
 
 

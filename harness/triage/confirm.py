@@ -1,4 +1,4 @@
-"""Stage 1: is it a failure, and does it come again?"""
+"""Is it a failure, and does it come again?"""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.subject import Subject
-from archdiff.harness.triage import byteswap
 from archdiff.harness.triage.reruns import Reruns
 
 RETRIES = 5
+FLAKY_TRIES, RACE_TRIES = 20, 200
 
 
 @dataclass(frozen=True)
-class Unsteadiness:
+class Flakiness:
     repeats: int
     """In how many of RETRIES fresh workers it failed again."""
     earlier: Sequence[Request] = ()
@@ -24,23 +24,23 @@ class Unsteadiness:
     otherwise: Trial | None = None
     """How it fails in all of them, if that is in another way."""
 
+    @property
+    def sentence(self) -> str:
+        if self.earlier:
+            return f"It does not fail so in a fresh worker, but does after {len(self.earlier)} earlier model(s) in one."
+        return f"It failed again in {self.repeats} of {RETRIES} fresh workers."
 
-def review_refusal(reruns: Reruns, subject: Subject, trial: Trial) -> Trial:
-    """A runtime's "not supported" is an error if the same build runs the model after all."""
+
+def tries_for(trial: Trial) -> int:
+    """How often a flaky failure must stay away from a build before that counts as right. A race can be rare."""
+    return RACE_TRIES if trial.route.threads > 1 else FLAKY_TRIES
+
+
+def is_false_refusal(reruns: Reruns, subject: Subject, trial: Trial) -> bool:
+    """A runtime's "not supported" is an error if its control runs the model, or it does itself without optimizing."""
     control = trial.route.on_control
-    may_be_swapped = trial.route.target.arch.byte_order == "big" and trial.outcome.stage != "convert"
-    control_runs = may_be_swapped and (other := reruns.attempt(control, subject)) and other.passed
-    if (control_runs and _runs_swapped(reruns, trial)) or _runs_unoptimized(reruns, subject, trial):
-        return replace(trial, contradicted=True)
-    if control_runs:
-        message = f"The control on {control.target.name} runs it, but here: {trial.detail}"
-        return replace(trial, outcome=replace(trial.outcome, message=message))
-    return trial
-
-
-def _runs_swapped(reruns: Reruns, trial: Trial) -> bool:
-    """A byte-swapped parameter can look like one that the runtime lacks."""
-    return any(reruns.run(trial.route, each).passed for _, each, _ in byteswap.swapped_versions(trial))
+    other = reruns.attempt(control, subject) if control != trial.route else None
+    return bool(other and other.passed) or _runs_unoptimized(reruns, subject, trial)
 
 
 def _runs_unoptimized(reruns: Reruns, subject: Subject, trial: Trial) -> bool:
@@ -57,10 +57,13 @@ def _runs_unoptimized(reruns: Reruns, subject: Subject, trial: Trial) -> bool:
     return bool(other and other.passed)
 
 
+def may_be_the_machine(trial: Trial) -> bool:
+    return trial.verdict == "timeout" or trial.outcome.signal == "SIGKILL" or trial.ran_out_of_memory
+
+
 def was_the_machine(trial: Trial, again: Trial) -> bool:
     """A timeout or a kill that does not come again says nothing about the model."""
-    was_killed = trial.outcome.signal == "SIGKILL" or trial.ran_out_of_memory
-    return not again.failed and (trial.verdict == "timeout" or was_killed)
+    return may_be_the_machine(trial) and not again.failed
 
 
 def always_fails(reruns: Reruns, trial: Trial) -> bool:
@@ -74,13 +77,13 @@ def needs_threads(reruns: Reruns, trial: Trial) -> bool:
     return trial.route.threads > 1 and all(reruns.in_fresh_worker(alone).passed for _ in range(RETRIES))
 
 
-def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Unsteadiness:
+def flakiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Flakiness:
     fresh = [reruns.in_fresh_worker(trial) for _ in range(RETRIES)]
     if repeats := sum(each.fails_like(trial) for each in fresh):
-        return Unsteadiness(repeats)
+        return Flakiness(repeats)
     otherwise = fresh[0] if all(each.fails_like(fresh[0]) for each in fresh) else None
     if not history or not reruns.in_fresh_worker(trial, history).fails_like(trial):
-        return Unsteadiness(0, otherwise=otherwise)
+        return Flakiness(0, otherwise=otherwise)
     while len(history) > 1:
         halves = history[len(history) // 2 :], history[: len(history) // 2]
         half = next((each for each in halves if reruns.in_fresh_worker(trial, each).fails_like(trial)), None)
@@ -88,7 +91,7 @@ def unsteadiness(reruns: Reruns, trial: Trial, history: Sequence[Request]) -> Un
             break
         history = half
     reruns.session(trial).retire_worker()
-    return Unsteadiness(0, history, otherwise)
+    return Flakiness(0, history, otherwise)
 
 
 def control_fails_after(reruns: Reruns, subject: Subject, trial: Trial, earlier: Sequence[Request]) -> bool:

@@ -1,10 +1,9 @@
-"""Stage 4: what a finding shows beside its cause: the differences, the native stack and the optimizer's pass."""
+"""What a finding shows beside its cause: the differences, the native stack and the optimizer's pass."""
 
 from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,18 +24,30 @@ MAX_OUTPUTS = 4
 FRAME = re.compile(r"(?P<library>[^(]*)\((?P<symbol>[^+)]*)(?P<offset>[^)]*)\)")
 
 
-def described(reruns: Reruns, signed: Finding, subject: Subject, trial: Trial, evidence: Sequence[str]) -> Finding:
+def described(reruns: Reruns, finding: Finding, subject: Subject, trial: Trial, is_minimal: bool = True) -> Finding:
+    """The finding with all that the trial shows."""
     return replace(
-        signed,
+        finding,
+        verdict=trial.verdict,
+        stage=trial.outcome.stage,
+        symptom=trial.symptom,
         ops=list(trial.artifact.ops),
+        case=subject.name,
+        producer=trial.producer,
+        version=reruns.executor.version(trial.route),
         message=trial.detail,
         signal=trial.outcome.signal,
         stderr=trial.outcome.stderr[-4000:],
-        stack=signed.stack or native_stack(reruns, trial),
-        evidence=list(evidence),
-        model=subject.sketch(),
+        stack=finding.stack or native_stack(reruns, trial),
+        first_wrong_node=finding.first_wrong_node or (first_wrong_node(subject, trial) if is_minimal else ""),
+        model=subject.sketch() if subject.size or not finding.model else finding.model,
         differences=differences(trial),
     )
+
+
+def first_wrong_node(small: Subject, trial: Trial) -> str:
+    comparison = trial.comparison
+    return small.maker_of(comparison.output if comparison else 0) if comparison or small.size == 1 else ""
 
 
 def differences(trial: Trial) -> list[Difference]:

@@ -1,208 +1,156 @@
-"""Known findings: verified faults, each bound to its signature, its ids and the runtime versions that have it."""
+"""Marks the findings that are known. An entry takes only what has its trigger, and only while it proves itself."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
-from importlib.resources import files
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import tomli_w
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-from archdiff.harness.config import architectures
-from archdiff.harness.config.userfiles import choose, read_text, read_typed
-from archdiff.harness.errors import UsageError
+from archdiff.generators.features import features, ops_of
+from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.formats import FORMATS
-from archdiff.reports.codec import write_atomically
-from archdiff.reports.matching import ANY, covers, fits, is_erratic, required
-from archdiff.reports.results import Cell, Finding, Signature, Unseen
-from archdiff.reports.wording import CAUSES, title
+from archdiff.harness.triage import confirm, signatures
+from archdiff.harness.triage.entries import Entry, entry_of, read_entries, shipped_entries
+from archdiff.harness.triage.likeness import is_among, symptom_of
+from archdiff.harness.triage.reruns import Reruns
+from archdiff.harness.triage.sighting import Sighting
+from archdiff.harness.triage.trigger import holds
+from archdiff.reports.results import Cell, Finding, Unseen
+from archdiff.reports.wording import title
 
-VERSION = 1
-
-
-@dataclass
-class Entry:
-    id: str = ""
-    ids: tuple[str, ...] = ()
-    """Further ids that the same fault has had."""
-    title: str = ""
-    runtime: str = ""
-    versions: str = ""
-    reason: str = ""
-    archs: tuple[str, ...] = ()
-    """Where it was seen, and so should be seen again."""
-    case: str = ""
-    symptoms: tuple[str, ...] = ()
-    ops: tuple[str, ...] = ()
-    traits: tuple[str, ...] = ()
-    frames: tuple[str, ...] = ()
-    causes: tuple[str, ...] = ()
-    passes: tuple[str, ...] = ()
-    only_on: tuple[str, ...] = ()
-    formats: tuple[str, ...] = ()
-    same_as: str = ""
-    """The id of another entry, if this is a further form of that fault."""
-
-    def __post_init__(self) -> None:
-        for key in ("id", "runtime", "versions", "reason"):
-            if not getattr(self, key).strip():
-                raise UsageError(f"{key} is missing. `archdiff accept` writes a complete entry.")
-        self.runtime = self.runtime.strip().lower()
-        self.id, *others = (each.strip().lower() for each in (self.id, *self.ids))
-        self.ids, self.same_as = tuple(others), self.same_as.strip().lower()
-        for id in (each for each in (self.id, *self.ids, self.fault_id) if not re.fullmatch("[0-9a-f]{8}", each)):
-            raise UsageError(f"{id!r} is no finding's id. Copy its 8 hex digits from a report.")
-        self.archs, self.only_on = _arch_names(self.archs), _arch_names(self.only_on)
-        self.causes = tuple(choose("cause", each, CAUSES) for each in self.causes)
-        self.formats = tuple(choose("format", each, FORMATS) for each in self.formats)
-        self._specifier = _specifier(self.versions.strip())
-        self.signature = self._signature()
-
-    @property
-    def fault_id(self) -> str:
-        """The id that its findings are reported under."""
-        return self.same_as or self.id
-
-    def _signature(self) -> Signature | None:
-        signature = Signature(**{key.name: getattr(self, key.name) for key in fields(Signature)})
-        if signature == Signature():
-            return None
-        if not self.symptoms:
-            raise UsageError('symptoms is missing. Give what the fault shows, such as symptoms = ["values"].')
-        has_message = any(" " in symptom for symptom in self.symptoms)
-        if not (required(self.ops) or required(self.traits) or self.frames or self.passes or has_message):
-            raise UsageError("This signature would match every such fault. Name an op, a trait, a frame or a pass.")
-        return replace(signature, ops=self.ops or (ANY,))
-
-    def covers(self, runtime: str, version: str) -> bool:
-        number = release(version)
-        return runtime == self.runtime and (self._specifier.contains(number) if number else not self._specifier)
+IN_BASELINE = "It is in the baseline"
+TELLING_CAUSES = ("byte-order", "threads", "rerun", "device", "optimizer")
+"""The others only say where a fault was seen, which depends on the machine and the control."""
 
 
-@dataclass
-class _File:
-    version: int = VERSION
-    finding: tuple[Entry, ...] = ()
+class Index:
+    """Entries by runtime, and by an id or an op that their findings must have."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries, self._by_word = entries, defaultdict[tuple[str, str], list[Entry]](list)
+        for entry in entries:
+            firsts = [each.ops[:1] for each in entry.triggers] + [entry.ops[:1]] * bool(entry.signature)
+            ops = ["".join(each).lower() if "".join(each).isalnum() else "" for each in firsts]
+            for word in {entry.id, *entry.ids, *ops}:
+                self._by_word[entry.runtime, word].append(entry)
+
+    def candidates(self, sighting: Sighting) -> Iterator[Entry]:
+        """The entries that take the sighting if they apply, its own first."""
+        finding, graph, ids = sighting.finding, sighting.subject.graph, signatures.ids_of(sighting)
+        words = [finding.id, *sorted(ids), *map(str.lower, (*finding.ops, *(ops_of(graph) if graph else ()))), ""]
+        for entry in dict.fromkeys(each for word in words for each in self._by_word.get((finding.runtime, word), ())):
+            if entry.triggers:
+                yield from [entry] * _has_trigger(entry, sighting)
+            elif ids & {entry.id, *entry.ids} or (entry.signature and signatures.covers(entry.signature, sighting)):
+                yield from [entry] * entry.is_for(finding.version)
 
 
-def _arch_names(names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(arch.name if (arch := architectures.find(name)) else name.lower() for name in names)
-
-
-def _specifier(versions: str) -> SpecifierSet:
-    try:
-        return SpecifierSet("" if versions == "*" else f"=={versions}.*" if release(versions) == versions else versions)
-    except InvalidSpecifier:
-        raise UsageError(f'versions must be like "1.23" or ">=1.21,<1.24", not {versions!r}.') from None
-
-
-def release(version: str) -> str:
-    found = re.search(r"\d+(\.\d+)*", version)
-    return found[0] if found else ""
+@cache
+def shipped_index(runtime: str) -> Index:
+    return Index(shipped_entries(runtime))
 
 
 class KnownFindings:
     def __init__(
-        self, own: Sequence[Entry] = (), shipped: Sequence[Entry] = (), baseline: Sequence[Finding] = ()
+        self,
+        own: Sequence[Entry] = (),
+        baseline: Sequence[Finding] = (),
+        cases: Mapping[str, Path] | None = None,
+        marks_upstreams: bool = False,
     ) -> None:
-        self._own, self._shipped = own, shipped
-        erratic = (each for each in (*own, *shipped) if each.signature and is_erratic(each.signature))
-        self._corrupting = [each for each in erratic if not required(each.traits)]
-        others = KnownFindings(own, shipped) if baseline else self
-        entries = [others.entry_for(each) for each in baseline]
-        self.baseline = [each for each, entry in zip(baseline, entries, strict=True) if not entry]
-        """Its findings that no entry covers."""
-        self._earlier = [_entry_from(each) for each in self.baseline]
-        self._on_any_version = [replace(entry, versions="*") for entry in entries if entry]
-        """The entries that cover its other findings."""
+        """`cases` has the baseline's case folders. With `marks_upstreams`, shipped and inherited faults are known."""
+        self._own, self._marks_upstreams = Index(own), marks_upstreams
+        self._earlier = Index([_from_baseline(each, (cases or {}).get(each.id)) for each in baseline])
+        self.baseline = [each for each in baseline if not each.known or each.reason.startswith(IN_BASELINE)]
+        """Its findings that nothing else explained."""
+        self._accepted = {each.id for each in own} | {each.id for each in self.baseline}
+        self._proofs: dict[tuple[Entry, Route], Trial | None] = {}
 
-    @classmethod
-    def load(cls, own_file: Path, baseline: Sequence[Finding] = ()) -> KnownFindings:
-        shipped = read_entries(Path(str(files("archdiff.cases") / "known.toml")))
-        return cls(read_entries(own_file) if own_file.exists() else (), shipped, baseline)
-
-    def marked(self, finding: Finding) -> Finding:
-        entry = self.entry_for(finding)
-        return replace(finding, known=bool(entry), reason=entry.reason if entry else "")
+    def marked(self, sighting: Sighting, reruns: Reruns) -> Sighting:
+        finding = sighting.finding
+        inherited = finding.inherited and self._marks_upstreams
+        marked = replace(finding, known=inherited, inherited=inherited, reason=finding.reason * inherited, known_as="")
+        shipped = shipped_index(finding.runtime) if self._marks_upstreams else Index(())
+        for index in (self._own, self._earlier, shipped) if finding.regression else (self._own, shipped, self._earlier):
+            if entry := next(
+                (each for each in index.candidates(sighting) if self.applies(each, sighting, reruns)), None
+            ):
+                only_explains = finding.regression and index is shipped
+                marked = replace(marked, known=not only_explains, reason=entry.reason, known_as=entry.id)
+                break
+        return replace(sighting, finding=marked)
 
     def accepts(self, finding: Finding) -> bool:
-        """Whether the user's own file or baseline has it. The shipped entries only explain."""
-        return bool(_first_for(finding, [*self._own, *self._earlier]))
+        """Whether the user's own file or baseline has taken it."""
+        return finding.known and finding.known_as in self._accepted
 
-    def is_users(self, entry: Entry) -> bool:
-        return entry in self._own
-
-    def entry_for(self, finding: Finding) -> Entry | None:
-        groups = self._own, self._shipped, self._earlier, self._on_any_version
-        return next(filter(None, (_first_for(finding, entries) for entries in groups)), None)
-
-    def entries_for(self, finding: Finding, with_baseline: bool = False) -> list[Entry]:
-        """Those for its runtime and version."""
-        entries = [*self._own, *self._shipped, *(self._earlier + self._on_any_version if with_baseline else ())]
-        return [each for each in entries if each.covers(finding.runtime, finding.version)]
-
-    def corrupts_memory(self, runtime: str, version: str, ops: Sequence[str]) -> bool:
-        """Whether an entry says so of these ops, with no further need. A file names an op without its domain."""
-        return any(
-            all(any(fits(re.sub(r"[\w.]+\.", "", pattern), op) for op in ops) for pattern in required(entry.ops))
-            and entry.covers(runtime, version)
-            for entry in self._corrupting
-        )
+    def applies(self, entry: Entry, sighting: Sighting, reruns: Reruns) -> bool:
+        """Its model must fail as this one does, and its twin must pass."""
+        if not entry.model:
+            return True
+        trial, bench = sighting.trial, sighting.bench or sighting.trial.route
+        if sighting.finding.is_shared and not bench.has_own_build:  # the target may fail the twin for another reason
+            bench = bench.on_control
+        proof = self._proofs[entry, bench] = self._proofs.get((entry, bench)) or _proof(entry, bench, sighting, reruns)
+        return bool(proof and (entry.symptoms != ("error",) or proof.symptom == trial.symptom))
 
     def unseen(self, cells: Iterable[Cell], seen: Collection[str], replayed: Collection[str]) -> list[Unseen]:
         """A run meets few of the shipped faults or of the baseline's, so those count only if their case has passed."""
         ran = {(cell.runtime, cell.version, cell.arch) for cell in cells}
-        return [
-            Unseen(entry.id, entry.runtime, entry.reason)
-            for entry in (*self._own, *self._shipped, *self._earlier)
-            if not {entry.id, *entry.ids, entry.fault_id} & {*seen}
-            and (entry.id in replayed or entry in self._own)
-            and any(entry.covers(name, version) and arch in (entry.archs or [arch]) for name, version, arch in ran)
-        ]
+        places = {(runtime, arch) for runtime, _, arch in ran} if replayed and self._marks_upstreams else ()
+        passed = [each for runtime, arch in sorted(places) for each in shipped_entries(runtime) if each.arch == arch]
+        passed += [each for each in self._earlier.entries if each.id in self._accepted]
+        expected = {each.id: each for each in passed if each.id in replayed}
+        for entry in self._own.entries:
+            archs = () if entry.shared else entry.archs or [entry.arch] * bool(entry.arch)
+            if any(entry.runtime == name and entry.is_for(v) and arch in (archs or [arch]) for name, v, arch in ran):
+                expected[entry.id] = entry
+        gone = (each for each in expected.values() if not any(id in seen for id in (each.id, *each.ids)))
+        return [Unseen(each.id, each.runtime, each.reason) for each in gone]
 
 
-def _first_for(finding: Finding, entries: Sequence[Entry]) -> Entry | None:
-    """An id is surer than a signature."""
-    applying = [entry for entry in entries if entry.covers(finding.runtime, finding.version)]
-    by_id = (entry for entry in applying if {entry.id, *entry.ids} & {finding.id, *finding.aliases})
-    by_signature = (entry for entry in applying if entry.signature and covers(entry.signature, finding))
-    return next(by_id, None) or next(by_signature, None)
+def load_known(path: Path, baseline: Sequence[Finding], cases: Mapping[str, Path]) -> KnownFindings:
+    return KnownFindings(read_entries(path) if path.exists() else (), baseline, cases, marks_upstreams=True)
 
 
-def _entry_from(finding: Finding) -> Entry:
-    entry = Entry("0" * 8, (), "", finding.runtime, "*", f"It is in the baseline: {title(finding)}")
-    entry.id, entry.ids, entry.signature = finding.id, tuple(finding.aliases), finding.signature
+def _from_baseline(finding: Finding, case: Path | None) -> Entry:
+    """It holds on any version. A remembered finding has no case, so its triggers stand without proof."""
+    reason = (finding.known and finding.reason) or f"{IN_BASELINE}: {title(finding)}"
+    entry = entry_of(replace(finding, id="0" * 8, aliases=[], version=""), case, reason)
+    entry.id, entry.ids = finding.id, tuple(finding.aliases)
     return entry
 
 
-def read_entries(path: Path) -> Sequence[Entry]:
-    return read_typed(path, _File, VERSION).finding
+def _has_trigger(entry: Entry, sighting: Sighting) -> bool:
+    finding, graph = sighting.finding, sighting.subject.graph
+    if finding.root_cause != entry.root_cause or FORMATS[entry.format].dialect != sighting.trial.route.format.dialect:
+        return False
+    if entry.root_cause or graph is None:
+        return bool(entry.root_cause)
+    causes = {each if each in TELLING_CAUSES else "" for each in (entry.cause, finding.cause) if each != "unknown"}
+    passes = {entry.optimizer_pass, finding.optimizer_pass} - {""}
+    if len(causes) > 1 or len(passes) > 1 or (entry.shared and not finding.is_shared):
+        return False
+    met = [each for each in entry.triggers if holds(each, graph, sighting.features)]
+    if not (met and is_among(symptom_of(finding.verdict, finding.symptom), entry.symptoms)):
+        return False
+    # A failure that takes more than the entry's model has is another fault.
+    more = {*finding.traits}.difference(*(each.features for each in met))
+    return not more or any(more <= {*features(model.model)} for model in entry.subjects[:1])
 
 
-def accept(finding: Finding, reason: str, path: Path) -> bool:
-    """Appends an entry, and leaves the rest of the file as it is. Returns False if one covers the finding already."""
-    if not reason.strip():
-        raise UsageError("Say why this finding is accepted, with --reason.")
-    text = f"version = {VERSION}\n"
-    if path.exists():
-        if KnownFindings(read_entries(path)).entry_for(finding):
-            return False
-        text = read_text(path).rstrip("\n") + "\n"
-    entry: dict[str, object] = {
-        "id": finding.id,
-        **({"ids": finding.aliases} if finding.aliases else {}),
-        "title": title(finding),
-        "runtime": finding.runtime,
-        "versions": ".".join(release(finding.version).split(".")[:2]) or "*",
-        "reason": reason.strip(),
-    }
-    if finding.cause in ("byte-order", "architecture", "cpu-model", "unknown"):
-        entry["archs"] = finding.archs or [finding.arch]
-    if finding.signature:
-        entry |= {key: words for key, words in vars(finding.signature).items() if words}
-    heading = re.search(r"^\s*\[\[\s*finding\s*\]\]", text, re.I | re.M)
-    write_atomically(path, f"{text}\n{heading[0].strip() if heading else '[[finding]]'}\n{tomli_w.dumps(entry)}")
-    return True
+def _proof(entry: Entry, bench: Route, sighting: Sighting, reruns: Reruns) -> Trial | None:
+    """The failure of the entry's model, if its twin passes."""
+    route, (model, *twins) = replace(bench, threads=max(bench.threads, entry.threads)), entry.subjects
+    if not all((trial := reruns.attempt(route, twin)) and trial.passed for twin in twins):
+        return None
+    if sighting.subject.graph is model.graph:
+        return sighting.trial
+    for attempt in range(confirm.tries_for(sighting.trial) if entry.flaky or entry.threads > 1 else 1):
+        trial = (other := reruns.attempt(route, model, anew=attempt > 0)) and other.judged_like(sighting.trial)
+        if trial and trial.failed and is_among(symptom_of(trial.verdict, trial.symptom), entry.symptoms):
+            return trial
+    return None

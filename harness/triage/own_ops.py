@@ -25,13 +25,8 @@ from archdiff.harness.triage.reruns import Reruns
 EFFORT = 60
 
 
-def in_own_ops(
-    reruns: Reruns, subject: Subject, trial: Trial, cause: str = "", thorough: bool = True
-) -> tuple[Subject, Trial]:
-    """The trial that it gives fails like this one, on the same route. A converter to blame stays on the way.
-
-    Unless `thorough`, no further runtime is started to compute the values at a cut.
-    """
+def in_own_ops(reruns: Reruns, subject: Subject, trial: Trial, cause: str = "") -> tuple[Subject, Trial]:
+    """The trial that it gives fails like this one, on the same route. A converter to blame stays on the way."""
     route, artifact = trial.route, trial.artifact
     if not isinstance(subject, GraphSubject) or route.format.dialect == "onnx":
         return subject, trial
@@ -41,7 +36,7 @@ def in_own_ops(
         written = replace(artifact, format=route.format.read_as, files=trial.written or {})
         if net := kind_of(written.format).net(written):
             artifact = replace(written, ops=tuple(net.ops))
-    evaluators = [*_evaluators(reruns, route, artifact, thorough)]
+    evaluators = [*_evaluators(reruns, route, artifact)]
     whole = FileSubject.trusting(subject.name, artifact, evaluators, Tolerance())
     if not isinstance(whole, FileSubject):
         return subject, trial
@@ -67,13 +62,11 @@ def in_own_ops(
     return small, shown
 
 
-def _evaluators(
-    reruns: Reruns, route: Route, artifact: Artifact, thorough: bool
-) -> Iterator[partial[Sequence[Value] | None]]:
+def _evaluators(reruns: Reruns, route: Route, artifact: Artifact) -> Iterator[partial[Sequence[Value] | None]]:
     """The guests that are warm come first. Only one that gets the whole model right is trusted."""
     format = FORMATS.get(artifact.format, route.format)
     places = [(route.runtime, route.target.control)]
-    places += [(each, native()) for each in runtimes.all_runtimes() if thorough and not why_missing(native(), each)]
+    places += [(each, native()) for each in runtimes.all_runtimes() if not why_missing(native(), each)]
     for runtime, target in dict.fromkeys(places):
         plain = Route(runtime, target, format, optimized=not runtime.has_optimizer)
         if format.read_as in runtime.formats and not plain.steps(artifact.format):

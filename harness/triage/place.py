@@ -1,4 +1,4 @@
-"""Stage 2: where does the fault live? Each rerun changes one field of the route, or the byte order of the file."""
+"""Where does the fault live? Each rerun changes one field of the route, or the byte order of the file."""
 
 from __future__ import annotations
 
@@ -10,43 +10,38 @@ from archdiff.generators.graph import Encoding
 from archdiff.harness.config.targets import Target
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.session import StartFailed
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import CPU
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject, Subject
-from archdiff.harness.triage import byteswap
+from archdiff.harness.triage import byteswap, confirm, explain
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Cause
-
-RACE_TRIES = 3
-BIG_ENDIAN_WRITER = "a big-endian writer"
 
 
 @dataclass
 class Diagnosis:
+    bench: Route
+    """The fastest route that shows the failure."""
     cause: Cause = "unknown"
     evidence: list[str] = field(default_factory=list)
-    bench: Route | None = None
-    """The fastest route that shows the failure."""
     contrast: Route | None = None
     """A route that gets the model right. A smaller model has the same cause only if it still does."""
-    control_differs: bool = False
-    """The control is not right either, but in another way."""
-    both_break_heap: bool = False
-    """The control damages its heap too, or the target is its own."""
+    control_fails: bool = False
+    """The control fails too, but in another way."""
     shared: bool = False
     """The control is not right either, or the target is its own."""
-    mechanism: str = ""
+    root_cause: str = ""
     """Names the fault, where the reruns showed it to be independent of the model's ops."""
-    further_traits: tuple[str, ...] = ()
-    """What the failure needs of its route."""
+    optimizer_pass: str = ""
 
 
 class Placer:
     def __init__(self, reruns: Reruns) -> None:
         self._reruns = reruns
-        self.mere_controls: set[Target] = set()
-        """They are examined only for a failure that their target has too."""
+        self.targets: set[Target] = set()
+        """Those under test. Other CPU models are not tried for a mere control or a published build."""
 
     def on_one_thread(self, subject: Subject, trial: Trial) -> Trial:
         """The trial itself, unless one thread fails alike."""
@@ -70,47 +65,70 @@ class Placer:
         return there if there and there.fails_like(trial) else trial
 
     def fails_on_cpu(self, subject: Subject, trial: Trial, tries: int) -> Trial | None:
-        """For an unsteady failure on a device, a run without the device that fails alike."""
+        """For a flaky failure on a device, a run without the device that fails alike."""
         route = trial.route.without_device
         others = (self._reruns.attempt(route, subject, anew=True) for _ in range(tries * (route != trial.route)))
         return next((other.judged_like(trial) for other in others if other and other.fails_like(trial)), None)
 
     def diagnose(self, subject: Subject, trial: Trial, thorough: bool = True) -> Diagnosis:
-        """Unless `thorough`, it leaves out the reruns that do not steer the shrinking."""
-        found = Diagnosis(bench=trial.route)
-        if self._blames_device(subject, trial, found) or self._blames_use(subject, trial, found):
-            return found
-        if self._blames_producer(subject, trial, found) or self._blames_target(subject, trial, found):
-            return found
-        assert found.bench
+        """Unless `thorough`, it leaves out the reruns that do not steer the minimizing."""
+        found = Diagnosis(trial.route)
+        steps = self._blames_device, self._blames_use, self._blames_producer, self._blames_target
+        if not any(blames(subject, trial, found) for blames in steps):
+            self._blame_runtime(subject, trial, found, thorough)
+        is_of_a_port = found.cause in ("byte-order", "architecture", "cpu-model") and not found.root_cause
+        if thorough and (found.cause == "optimizer" or (is_of_a_port and trial.route.unoptimized)):
+            found.optimizer_pass = explain.optimizer_pass(self._reruns, found.bench, trial)
+        return found
+
+    def place_flaky(self, subject: Subject, trial: Trial, found: Diagnosis, seen: confirm.Flakiness) -> None:
+        if seen.earlier:
+            found.shared = confirm.control_fails_after(self._reruns, subject, trial, seen.earlier)
+        elif trial.route.device != CPU:
+            found.cause = "device" if seen.repeats else "unknown"
+            found.evidence.append(f"The same build on the CPU did not fail so in {confirm.RETRIES} runs.")
+        else:
+            found.shared = self._control_fails(subject, trial, found, confirm.tries_for(trial))
+            if confirm.needs_threads(self._reruns, trial):
+                found.cause = "threads"
+                found.evidence.append(f"On one thread it was right in all of {confirm.RETRIES} fresh workers.")
+
+    def _blame_runtime(self, subject: Subject, trial: Trial, found: Diagnosis, thorough: bool) -> None:
         # A second fault on the target can hide that it takes threads or an earlier run.
         there = found.bench != trial.route and self._reruns.attempt(found.bench, subject)
         if there and self._blames_use(subject, there, found):
-            return found
+            return
         if (plain := found.bench.unoptimized) and self._passes(plain, subject, "With optimizations off", found):
             found.cause, found.contrast = "optimizer", plain
-            return found
-        if trial.outcome.stage == "convert":
+        elif trial.outcome.stage == "convert":
             found.cause = "converter"
             found.evidence.append(f"It fails in {trial.tool.name}, before the runtime sees the model.")
         elif thorough and self._blames_converter(subject, trial, found):
             found.cause = "converter"
         elif thorough and self._may_be_the_cpu(trial, found) and self._other_cpu_passes(subject, trial.route, found):
             found.cause = "cpu-model"
-        elif not found.control_differs:
+        elif trial.route.has_own_build:
+            found.cause = "build"
+        elif found.shared and not found.control_fails:
             found.cause = "runtime"
-        return found
+        if (
+            thorough
+            and found.cause == "runtime"
+            and (trait := explain.ignored_by_compiler(self._reruns, subject, trial))
+        ):
+            found.cause = "converter"
+            found.evidence.append(f"The converter writes the same files without {trait}, so it ignores that.")
 
     def _may_be_the_cpu(self, trial: Trial, found: Diagnosis) -> bool:
         """Another CPU model takes a guest of its own, which is wasted on what two architectures share."""
         is_computed = trial.symptom == "values" or trial.verdict == "crash"
-        is_on_one_arch = found.bench and found.bench.target.arch == trial.route.target.arch
-        return bool(is_computed and is_on_one_arch and trial.route.target not in self.mere_controls)
+        target = trial.route.target
+        return is_computed and found.bench.target.arch == target.arch and target in self.targets
 
     def _passes(self, route: Route, subject: Subject, how: str, found: Diagnosis) -> bool:
         other = self._reruns.attempt(route, subject)
         if other:
-            found.evidence.append(f"{how}: {_summary(other)}")
+            found.evidence.append(f"{how}: {summary(other)}")
         return bool(other and other.passed)
 
     def _blames_device(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
@@ -118,9 +136,9 @@ class Placer:
         if route.device == CPU or not (other := self._reruns.attempt(cpu, subject)) or other.fails_like(trial):
             return False
         found.cause, found.contrast = "device", cpu if other.passed else None
-        found.evidence.append(f"The same build on the CPU: {_summary(other)}")
+        found.evidence.append(f"The same build on the CPU: {summary(other)}")
         if route.on_control != route and (there := self._reruns.attempt(route.on_control, subject)):
-            found.evidence.append(f"The same device on {route.target.control.name}: {_summary(there)}")
+            found.evidence.append(f"The same device on {route.target.control.name}: {summary(there)}")
             found.bench = route.on_control if there.fails_like(trial) else route
         return True
 
@@ -135,20 +153,18 @@ class Placer:
             found.evidence.append("On a fresh load, without the earlier inputs: right.")
         else:
             return False
-        found.shared = self.control_fails(subject, trial, found, RACE_TRIES if found.cause == "threads" else 1)
+        found.shared = self._control_fails(subject, trial, found, confirm.RACE_TRIES if found.cause == "threads" else 1)
         return True
 
-    def control_fails(self, subject: Subject, trial: Trial, found: Diagnosis, tries: int) -> bool:
+    def _control_fails(self, subject: Subject, trial: Trial, found: Diagnosis, tries: int) -> bool:
         route = trial.route
         if route.on_control == route:
-            found.both_break_heap = trial.broke_heap
             return True
         for _ in range(tries):
             if (other := self._reruns.attempt(route.on_control, subject, anew=True)) is None or other.failed:
                 break
         if other:
-            found.evidence.append(f"The control on {route.target.control.name}: {_summary(other)}")
-            found.both_break_heap = trial.broke_heap and other.broke_heap
+            found.evidence.append(f"The control on {route.target.control.name}: {summary(other)}")
         return bool(other and other.failed)
 
     def _blames_producer(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
@@ -161,12 +177,11 @@ class Placer:
             return False
         found.cause, found.contrast = "architecture", elsewhere
         if producer.arch.byte_order == "big":
-            found.further_traits = (BIG_ENDIAN_WRITER,)
             self._look_for_swap(trial, found)
             self._try_swapping_written(trial, found)
             if subject.graph and (sentence := byteswap.in_written_files(subject.graph, trial.written or {})):
                 found.cause = "byte-order"
-                found.mechanism = f"tensors that are written big-endian in {trial.route.format.name}"
+                found.root_cause = f"tensors that are written big-endian in {trial.route.format.name}"
                 found.evidence.append(sentence)
         return True
 
@@ -189,20 +204,15 @@ class Placer:
         try:
             versions = [self._reruns.executor.start(each, trial.artifact.format) for each in (route, control)]
             other = self._reruns.run(control, subject.artifact(route.format))
-        except Unavailable as error:
+        except (Unavailable, StartFailed) as error:
             found.evidence.append(f"There is no control to compare with: {error}")
             self._look_for_swap(trial, found)
-            return True
+            return found.cause == "byte-order" or not route.has_own_build
         found.evidence.append(
-            f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {_summary(other)}"
+            f"The control, {route.runtime.name} {versions[1]} on {control.target.name}: {summary(other)}"
         )
-        if other.fails_like(trial):
-            found.shared = True
-            if other.outcome.stage == trial.outcome.stage:
-                found.bench = control
-            else:
-                # Only a damaged heap does this. Its released id was made with no cause, so that is set later.
-                found.control_differs = found.both_break_heap = True
+        if other.fails_like(trial) and (control.has_own_build or not route.has_own_build):
+            found.shared, found.bench = True, route if route.has_own_build else control
             return False
         if route.target.arch.byte_order == "big":
             self._try_swapped_file(trial, control, other, found)
@@ -211,8 +221,13 @@ class Placer:
             found.contrast = control
         if found.cause == "byte-order":
             return True
+        if route.has_own_build and not (
+            other.passed and control.has_own_build and control.target.arch != route.target.arch
+        ):
+            found.contrast = None  # the published build is that already
+            return False
         if not other.passed:
-            found.control_differs, found.shared = True, other.verdict in (trial.verdict, "crash")
+            found.control_fails, found.shared = other.failed, other.failed and other.verdict in (trial.verdict, "crash")
             return False
         if versions[0] != versions[1]:
             found.evidence.append(
@@ -235,7 +250,7 @@ class Placer:
                     f"With the file's {encoding} tensors byte-swapped, {trial.route.target.name} gives what the "
                     f"control gave. So it reads little-endian data as big-endian: {example}."
                 )
-            elif other.passed and _same_outcome(self._reruns.run(control, artifact), trial):
+            elif other.passed and byteswap.same_outcome(self._reruns.run(control, artifact), trial):
                 found.evidence.append(f"With the {encoding} tensors swapped, the control fails identically: {example}.")
             elif other.failed and not mended.ends_like(trial) and self._always_swaps(trial.route, encoding):
                 found.evidence.append(f"It ends otherwise with the file's {encoding} tensors byte-swapped: {example}.")
@@ -243,7 +258,7 @@ class Placer:
                 continue
             found.cause = "byte-order"
             if encoding not in get_args(Encoding) or self._always_swaps(trial.route, encoding):
-                found.mechanism = encoding + byteswap.MISREAD
+                found.root_cause = encoding + byteswap.MISREAD
             return
 
     def _always_swaps(self, route: Route, encoding: str) -> bool:
@@ -260,20 +275,20 @@ class Placer:
         if sentence := byteswap.in_numbers(trial):
             found.cause = "byte-order"
             found.evidence.append(sentence)
-        elif mechanism := byteswap.in_wider_words(trial):
-            found.cause, found.mechanism = "byte-order", found.mechanism or mechanism
+        elif root_cause := byteswap.in_wider_words(trial):
+            found.cause, found.root_cause = "byte-order", found.root_cause or root_cause
             found.evidence.append("The output has the right elements, in reverse order within each word.")
 
     def _blames_converter(self, subject: Subject, trial: Trial, found: Diagnosis) -> bool:
         """Whether the runtime gets the same graph right from a format that it reads without a converter."""
-        route = found.bench or trial.route
+        route = found.bench
         if not route.steps(trial.artifact.format) or self._is_right_at_home(subject, route, found):
             return False
         for format in FORMATS.values():
             direct = replace(route, format=format, producer=None)
             reads = format.by_default and format.is_direct and format.read_as in route.runtime.formats
             if reads and not direct.preparation() and (other := self._reruns.attempt(direct, subject)):
-                found.evidence.append(f"The same graph as {format.name}, with no converter: {_summary(other)}")
+                found.evidence.append(f"The same graph as {format.name}, with no converter: {summary(other)}")
                 if other.verdict != "unsupported":
                     return other.passed
         return False
@@ -300,11 +315,6 @@ def _siblings(target: Target) -> Iterator[Target]:
         yield target.on_cpu(target.arch.plain_cpu)
 
 
-def _same_outcome(one: Trial, other: Trial) -> bool:
-    pairs = zip(one.outcome.outputs, other.outcome.outputs, strict=False)
-    return one.fails_like(other) and all(a.tobytes() == b.tobytes() for a, b in pairs)
-
-
-def _summary(trial: Trial) -> str:
+def summary(trial: Trial) -> str:
     detail = " ".join(trial.detail.split())[:160]
     return "right." if trial.verdict == "pass" else f"{trial.verdict} ({detail})."

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import SequenceMatcher
 
 from archdiff.generators.artifact import Artifact
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.triage.likeness import says_the_same
 from archdiff.reports.results import Finding
 
 TRIES_IF_INTERMITTENT = 10
-SAME_MESSAGE = 0.7
-"""The share of their words that two releases' messages must have in common. They name other files and functions."""
 
 
 def provoked(
@@ -38,10 +36,6 @@ def shows(trial: Trial, verdict: str, stage: str, symptom: str) -> bool:
     if (trial.verdict, trial.outcome.stage) != (verdict, stage):
         return False
     return verdict != "error" or says_the_same(trial.symptom, symptom)
-
-
-def says_the_same(outline: str, other: str) -> bool:
-    return SequenceMatcher(None, outline.split(), other.split(), autojunk=False).ratio() >= SAME_MESSAGE
 
 
 def is_right(trial: Trial) -> bool:

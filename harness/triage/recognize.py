@@ -1,102 +1,71 @@
-"""Tells a fault again on the model that failed, by taking away what the fault needs. What still fails is another."""
+"""Tells a duplicate without minimizing it, by taking away the earlier fault's trigger. What still fails is new."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 
-from archdiff.generators import simplify
-from archdiff.generators.workarounds import WORKAROUNDS
+from archdiff.generators.features import ops_of
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest.adapter import CPU
-from archdiff.harness.models.subject import GraphSubject, Subject, checked
+from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import byteswap
+from archdiff.harness.triage.localize import Failure
 from archdiff.harness.triage.reruns import Reruns
-from archdiff.reports.matching import ANY, allows, fits, is_erratic, required, symptom_of
-from archdiff.reports.results import Signature
-
-Attempt = tuple[Subject, Trial]
+from archdiff.harness.triage.sighting import Sighting
 
 
-def explains(reruns: Reruns, signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
-    """True only if the model is right without that fault. False costs a full reduction, and nothing else."""
-    route = trial.route
-    if not _has_ops_and_symptom(signature, subject, trial):
+def has_misread_tensors(reruns: Reruns, earlier: Sighting, subject: Subject, trial: Trial) -> bool:
+    """Whether the file fares as on the control, once the encoding that the earlier fault misreads is swapped."""
+    if (swapped := _swapped(reruns, earlier, trial)) is None or byteswap.same_outcome(swapped, trial):
         return False
-    if signature.frames or (signature.causes == ("device",) and route.device == CPU):
-        return False
-    if _encoding_of(signature):
-        return (swapped := _swapped(reruns, signature, trial)) is not None and swapped.passed
-    traits = required(signature.traits)
-    if ANY not in signature.traits:
-        return False  # only reduction shows that a model needs nothing more
-    plainer = [next(_without_trait(subject, trait), None) for trait in traits]
-    if None in plainer or not all(_passes(reruns, trial, each) for each in plainer):
-        return False
-    if signature.passes:
-        disabled = tuple(name for name in trial.route.runtime.passes if any(fits(p, name) for p in signature.passes))
-        return reruns.run(replace(trial.route, disabled_passes=disabled), trial.artifact).passed
-    others = _others(subject, signature)
-    return bool(traits or " " in trial.symptom) and (
-        len(others) in (0, subject.size) or _passes(reruns, trial, subject.cut(others))
+    return swapped.passed or bool(
+        (control := reruns.attempt(trial.route.on_control, subject)) and swapped.ends_like(control)
     )
 
 
-def may_be_corrupted_by(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
-    """Whether the fault is one that shows in no steady way, and the model holds all that it needs."""
-    has_traits = (next(_without_trait(subject, trait), None) for trait in required(signature.traits))
-    return is_erratic(signature) and _has_ops_and_symptom(signature, subject, trial) and all(has_traits)
+def is_duplicate(
+    reruns: Reruns, earlier: Sighting, subject: GraphSubject, features: Collection[str], trial: Trial
+) -> bool:
+    """False costs a minimization, and nothing else."""
+    finding, ops, bench = earlier.finding, ops_of(subject.graph), earlier.bench or earlier.trial.route
+    if not (finding.traits and finding.stability == "stable" and trial.ends_like(earlier.trial)):
+        return False
+    if not any({*each.ops} <= {*ops} and all(f in features for f in each.features) for each in finding.triggers):
+        return False
+    there = reruns.attempt(bench, subject) if bench in (trial.route, trial.route.on_control) else None
+    if not (there and there.fails_like(trial)):
+        return False
+    plainer = [next(_without(subject, trait), None) for trait in finding.traits]
+    plainer += [subject.cut(others)] if (others := _other_nodes(subject, earlier)) else []
+    return all(each and (other := reruns.attempt(trial.route, each)) and other.passed for each in plainer)
 
 
-def what_is_left(reruns: Reruns, signature: Signature, subject: Subject, trial: Trial) -> Attempt | None:
-    """A version of the model that fails although it lacks what the signature needs."""
-    if _encoding_of(signature):
-        swapped = _swapped(reruns, signature, trial)
-        other = swapped and swapped.failed and reruns.attempt(trial.route.on_control, subject)
-        return (subject, other) if other and other.failed else None
-    if not isinstance(subject, GraphSubject):
-        return None
-    versions = [next(_without_trait(subject, trait), None) for trait in required(signature.traits)[:1]]
-    if 0 < len(others := _others(subject, signature)) < subject.size:
-        versions.append(subject.cut(others))
+def what_still_fails(reruns: Reruns, found: Sighting, subject: Subject, trial: Trial) -> Failure | None:
+    """A version of the model that fails although it lacks what triggers the fault that was found."""
+    route, versions = trial.route, list[Subject | None]()
+    if swapped := _swapped(reruns, found, trial):
+        route, versions = route.on_control, [subject] * (swapped.failed and not route.has_own_build)
+    elif isinstance(subject, GraphSubject) and found.finding.triggers and not found.finding.root_cause:
+        versions = [next(_without(subject, trait), None) for trait in found.finding.traits[:1]]
+        others = _other_nodes(subject, found)
+        versions += [subject.cut(others)] if 0 < len(others) < subject.size else []
     for version in filter(None, versions):
-        if (other := reruns.attempt(trial.route, version)) and other.failed:
+        if (other := reruns.attempt(route, version)) and other.failed and other.verdict != "timeout":
             version.generated = subject.generated
             return version, other
     return None
 
 
-def _has_ops_and_symptom(signature: Signature, subject: GraphSubject, trial: Trial) -> bool:
-    ops = {node.op for node in subject.graph.nodes}
-    has_ops = all(any(fits(pattern, op) for op in ops) for pattern in required(signature.ops))
-    symptom = symptom_of(trial.verdict, trial.symptom)
-    return has_ops and allows(signature, symptom, trial.route.target.arch.name, trial.route.format.name)
-
-
-def _encoding_of(signature: Signature) -> str:
-    """The encoding that the runtime misreads, if that is the fault."""
-    trait = next((each for each in signature.traits if each.endswith(byteswap.MISREAD)), "")
-    return trait.removesuffix(byteswap.MISREAD)
-
-
-def _swapped(reruns: Reruns, signature: Signature, trial: Trial) -> Trial | None:
-    versions = byteswap.swapped_versions(trial, _encoding_of(signature))
+def _swapped(reruns: Reruns, sighting: Sighting, trial: Trial) -> Trial | None:
+    encoding, is_misread, _ = sighting.finding.root_cause.partition(byteswap.MISREAD)
+    is_there = is_misread and trial.route.target.arch.byte_order == "big"
+    versions = byteswap.swapped_versions(trial, encoding) if is_there else ()
     return next((reruns.run(trial.route, artifact) for _, artifact, _ in versions), None)
 
 
-def _others(subject: GraphSubject, signature: Signature) -> list[int]:
-    needed = required(signature.ops)
-    return [index for index, node in enumerate(subject.graph.nodes) if not any(fits(each, node.op) for each in needed)]
+def _other_nodes(subject: GraphSubject, sighting: Sighting) -> list[int]:
+    ops = sighting.finding.triggers[0].ops
+    return [index for index, node in enumerate(subject.graph.nodes) if ops and node.op not in ops]
 
 
-def _without_trait(subject: GraphSubject, pattern: str) -> Iterator[Subject]:
-    if pattern in WORKAROUNDS:
-        graphs = WORKAROUNDS[pattern](subject.model)
-    else:
-        graphs = (edit.graph for edit in simplify.edits(subject.model) if edit.trait and fits(pattern, edit.trait))
-    return filter(None, (checked(subject.name, graph) for graph in graphs))
-
-
-def _passes(reruns: Reruns, trial: Trial, subject: Subject | None) -> bool:
-    other = subject and reruns.attempt(trial.route, subject)
-    return bool(other and other.passed)
+def _without(subject: GraphSubject, trait: str) -> Iterator[Subject]:
+    return (plainer for plainer, _ in subject.edits(trait))

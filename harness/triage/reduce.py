@@ -1,4 +1,4 @@
-"""Stage 3: cuts a failing model down, generated or given, for as long as it fails in the same way.
+"""Cuts a failing model down, generated or given, for as long as it fails in the same way.
 
 Every step lowers the subject's complexity, and steps are tried in a fixed order. So reduction ends by itself, at a
 model that no step improves, and the clock has no say in which one.
@@ -19,7 +19,7 @@ StillFails = Callable[[Subject], bool | None]
 TRY_EACH_NODE_UP_TO = 12
 EFFORT = 2000
 """Only a large model whose failure needs most of its nodes uses this up."""
-OUT_OF_EFFORT = "Shrinking stopped at its limit of reruns; a shrink_seconds above 20 in the settings raises it."
+OUT_OF_EFFORT = "Minimizing stopped at its limit of reruns; a shrink_seconds above 20 in the settings raises it."
 
 
 @dataclass(frozen=True)

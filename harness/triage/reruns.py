@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from cachetools import LRUCache
@@ -14,7 +16,7 @@ from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.routes import Route
-from archdiff.harness.execution.session import Session
+from archdiff.harness.execution.session import Session, StartFailed
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import Subject
 
@@ -23,31 +25,62 @@ ENTRY_BYTES = 8 << 10
 
 
 class Reruns:
-    def __init__(self, executor: Executor) -> None:
-        self.executor = executor
+    def __init__(self, executor: Executor, proves_nothing: Callable[[Trial], bool] = lambda trial: False) -> None:
+        self.executor, self._proves_nothing = executor, proves_nothing
+        self.deadline = math.inf
+        """After it, models are no longer minimized, and every rerun is hasty."""
         self._trials: LRUCache[tuple[Route, bytes], Trial] = LRUCache(CACHE_BYTES, _size)
+        self._survivors: set[Session] = set()
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @contextlib.contextmanager
+    def hasty(self, is_hasty: bool = True) -> Iterator[None]:
+        """Gives the reruns in the block a short time limit, so that a hang among them costs little."""
+        before, self.executor.is_hasty = self.executor.is_hasty, is_hasty or self.is_late
+        try:
+            yield
+        finally:
+            self.executor.is_hasty = before
 
     def attempt(self, route: Route, subject: Subject, anew: bool = False) -> Trial | None:
-        """None if the model cannot go that way."""
+        """None if the model cannot go that way, or if its outcome proves nothing."""
         try:
-            return (self.executor.run if anew else self.run)(route, subject.artifact(route.format))
-        except (Inexpressible, Unavailable):
+            trial = (self._anew if anew else self.run)(route, subject.artifact(route.format))
+        except (Inexpressible, Unavailable, StartFailed):
             return None
+        return None if self._proves_nothing(trial) else trial
 
     def run(self, route: Route, artifact: Artifact) -> Trial:
         if artifact.nbytes > CACHE_BYTES:
-            return self.executor.run(route, artifact)
+            return self._anew(route, artifact)
         key = route, _digest(artifact)
-        if trial := self._trials.get(key):
+        trial = self._trials.get(key)
+        if trial and (trial.verdict != "timeout" or self.executor.is_hasty):
             return trial if trial.artifact is artifact else replace(trial, artifact=artifact)
-        trial = self.executor.run(route, artifact)
+        trial = self._anew(route, artifact)
         with contextlib.suppress(ValueError):  # it is larger than the whole cache
             self._trials[key] = trial
         return trial
 
+    def _anew(self, route: Route, artifact: Artifact) -> Trial:
+        trial = self.executor.run(route, artifact)
+        if trial.missed and trial.tool.fork_safe and not trial.ran_in[0].is_emulated:
+            self._survivors.add(self.session(trial))
+        return trial
+
+    def retire_workers(self, *failures: Trial) -> None:
+        """A failure may have damaged its worker's memory. Those that are cheap to replace get no further model."""
+        cheap = (each for each in failures if each.tool.fork_safe and not each.ran_in[0].is_emulated)
+        for session in self._survivors.union(map(self.session, cheap)):
+            session.retire_worker()
+        self._survivors.clear()
+
     def again(self, trial: Trial) -> Trial:
         """Never from the cache, since it asks whether the outcome is steady."""
-        return self.executor.run(trial.route, trial.artifact).judged_like(trial)
+        return self._anew(trial.route, trial.artifact).judged_like(trial)
 
     def in_fresh_worker(self, trial: Trial, earlier: Sequence[Request] = ()) -> Trial:
         self.session(trial).retire_worker()
@@ -56,7 +89,7 @@ class Reruns:
         return self.again(trial)
 
     def forget(self) -> None:
-        """After an unsteady failure, what was run on the way cannot be trusted."""
+        """After a flaky failure, what was run on the way cannot be trusted."""
         self._trials.clear()
 
     def session(self, trial: Trial) -> Session:

@@ -17,8 +17,8 @@ from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import Tool
 from archdiff.harness.images import releases, wheels
-from archdiff.harness.triage.faults import Sighting
 from archdiff.harness.triage.provoke import is_right, provoked, shows
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.harness.versions.library import blamed_tool, wheel_version
 from archdiff.reports.codec import write_atomically
 from archdiff.reports.results import Finding

@@ -1,6 +1,5 @@
 """The families that keep to a theme: their models are valid, storable, and right on onnxruntime."""
 
-import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -103,14 +102,6 @@ def schema_objection(model):
     except Exception as error:
         return str(error) if re.search("INVALID_GRAPH|Type Error", str(error)) else ""
     return ""
-
-
-def test_only_a_graph_that_needs_it_is_stored_as_version_2():
-    def versions(family):
-        return {json.loads(storage.dumps(model.graph))["version"] for model in models(family)}
-
-    assert versions("random") == versions("large") - {2} == {1}
-    assert versions("narrow") == versions("ml") == versions("old-opsets") == versions("text") == {2}
 
 
 def test_narrow_types_come_as_constants_and_as_casts_of_constants():

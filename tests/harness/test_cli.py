@@ -131,12 +131,10 @@ def test_a_remembered_failure_is_tried_first(tmp_path):
 
 
 def test_a_case_shows_the_version_that_it_names(tmp_path):
-    """The fault is accepted for the first target's version, so the second target's sighting is the one to keep."""
     target = f'[targets.next]\narch = "native"\ncommand = ["nice"]\npython = "{sys.executable}"\nenv.VERSION = "9.0"\n'
     (tmp_path / "archdiff.toml").write_text(f'{target}control = "native"')
-    (finding,) = archdiff(tmp_path, *FAULTY, "--examples", 1, env=ALWAYS_WRONG).findings
-    archdiff(tmp_path, "accept", finding["id"], "--reason", "planted")
-    (kept,) = archdiff(tmp_path, *FAULTY, "--arch", "next", "--examples", 1, env=ALWAYS_WRONG).findings
+    findings = archdiff(tmp_path, *FAULTY, "--arch", "next", "--examples", 1, env=ALWAYS_WRONG).findings
+    (kept,) = [each for each in findings if each["regression"]]
     case = json.loads((tmp_path / "archdiff-report/findings" / kept["id"] / "case.json").read_text())
-    assert (kept["known"], kept["count"], kept["arch"], kept["version"]) == (False, 2, "next", "9.0")
+    assert (kept["known"], kept["count"], kept["arch"], kept["version"]) == (False, 1, "next", "9.0")
     assert (case["arch"], case["finding"]["version"]) == ("next", case["environments"]["faulty@next"]["version"])

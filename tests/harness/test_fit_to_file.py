@@ -32,7 +32,7 @@ from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.check import examine
 from archdiff.harness.running.replay import run_case
-from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.folder import write_case
 from archdiff.reports.issue import issue_text
 from archdiff.reports.results import Finding

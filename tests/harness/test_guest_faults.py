@@ -140,8 +140,8 @@ def test_a_container_is_confined_and_removed(docker_engine, faulty, open_run):
     assert not docker_engine._api.containers(all=True, filters={"id": container})
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("late_heap", "runtime"), ("late_abort", "unknown")])
-def test_a_damaged_heap_is_one_failure_at_any_stage(faulty, open_run, fault, cause):
+@pytest.mark.parametrize(("fault", "stage"), [("late_heap", "run"), ("late_abort", "load")])
+def test_a_crash_that_the_control_has_at_another_stage_is_not_the_ports(faulty, open_run, fault, stage):
     run = open_run(engine="qemu", shrink_seconds=0)
     route = Route(faulty, parse_target("s390x", run.settings), FORMATS["onnx"])
     run.start(route, "onnx", required=True)
@@ -150,7 +150,7 @@ def test_a_damaged_heap_is_one_failure_at_any_stage(faulty, open_run, fault, cau
     graph = Graph((Input(fault, data),), (Constant("c", data),), (Node("Add", (fault, "c"), ("y",)),), ("y",))
     subject = GraphSubject(fault, Model.of(graph))
     finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
-    assert (finding.signal, finding.stage, finding.cause, finding.is_ports) == ("SIGABRT", "run", cause, False)
+    assert (finding.signal, finding.stage, finding.cause, finding.is_ports) == ("SIGABRT", stage, "runtime", False)
 
 
 @pytest.mark.parametrize(("on_control", "verdict", "is_ports"), [("wrong", "mismatch", False), ("", "error", True)])

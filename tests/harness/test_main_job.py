@@ -1,6 +1,5 @@
 """The main job on real s390x guests, as users run it."""
 
-import json
 import shutil
 import subprocess
 
@@ -14,7 +13,6 @@ from archdiff.harness.engines.base import Launch
 from archdiff.harness.images import tree
 
 pytestmark = pytest.mark.guest
-SHIPPED = {path.parent: json.loads(path.read_text()) for path in REPO.glob("cases/regressions/*/case.json")}
 
 
 def test_a_fresh_clone_is_green(engine, tmp_path):
@@ -30,7 +28,7 @@ def test_a_fresh_clone_is_green(engine, tmp_path):
     assert passed >= ({*FOUR_FAMILIES.split(","), "random", "fusion"} if engine == "qemu" else {"cases"})
     assert ran.report["environments"]["opencv@s390x"]["engine"] == engine
     assert ran.findings and all(finding["known"] and finding["reason"] for finding in ran.findings)
-    assert not ran.report["no_longer_seen"]
+    assert all(finding["shared"] is not None for finding in ran.findings) and not ran.report["no_longer_seen"]
     assert engine != "docker" or not containers_of(process.pid)
 
 
@@ -104,15 +102,6 @@ def test_onnx_and_hdf5_cross_the_byte_order(tmp_path, producer, consumer):
     options = ["--runtime", "onnxruntime,h5py", "--family", "batchnorm-first", "--examples", 5]
     ran = archdiff(tmp_path, "run", "--producer-arch", producer, "--arch", consumer, *options)
     assert {cell["format"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")} >= {"onnx", "keras-weights"}
-
-
-@pytest.mark.matrix
-@pytest.mark.parametrize("arch", sorted({case["arch"] for case in SHIPPED.values()}))
-def test_each_shipped_case_still_shows_its_known_fault_where_it_was_found(tmp_path, arch):
-    ids = {folder: case["finding"]["id"] for folder, case in SHIPPED.items() if case["arch"] == arch}
-    ran = archdiff(tmp_path, "check", *ids, "--arch", arch)
-    assert ran.status == 1 and all(finding["known"] for finding in ran.findings), ran.output
-    assert {finding["id"] for finding in ran.findings} == set(ids.values())
 
 
 @pytest.mark.matrix

@@ -15,7 +15,7 @@ from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.replay import run_case
-from archdiff.harness.triage import pipeline
+from archdiff.harness.triage import investigate
 from archdiff.reports.folder import write_case
 
 BY_FORMAT = {"graphdef": SpoiledOpenCV, "caffe": SpoiledOpenCV, "tflite": SpoiledTFLite, "keras-h5": SpoiledTensorFlow}
@@ -52,5 +52,5 @@ def test_only_the_op_that_fails_is_left_and_the_id_stays(open_run, monkeypatch, 
     assert finding.first_wrong_node.startswith(op) and not run.recorder.findings[finding.id].repro_misleads
     write_case(tmp_path / "case", pack(sighting, {}))
     assert run_case(run, read_case(tmp_path / "case"), route)[1].finding.id == finding.id
-    monkeypatch.setattr(pipeline, "in_own_ops", lambda reruns, small, trial, *more: (small, trial))
+    monkeypatch.setattr(investigate, "in_own_ops", lambda reruns, small, trial, *more: (small, trial))
     assert sighted()[1].finding.id == finding.id

@@ -32,6 +32,10 @@ def test_the_wheel_has_every_file_and_claims_one_name(site):
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"archdiff"}
 
 
+def test_the_wheel_is_small(site):
+    assert next(site.parent.glob("*.whl")).stat().st_size < 3_000_000
+
+
 def test_the_packaged_suite_leaves_the_projects_packages_alone(site, tmp_path):
     for name in ("harness", "cases"):
         (tmp_path / name).mkdir()

@@ -6,11 +6,14 @@ import pytest
 import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toolkit import chain
 
 from archdiff.harness.config.settings import load_settings
 from archdiff.harness.config.targets import parse_target, parse_targets
 from archdiff.harness.errors import UsageError
-from archdiff.harness.triage.known import KnownFindings, accept, read_entries
+from archdiff.harness.triage.entries import accept, read_entries
+from archdiff.harness.triage.known import Index, KnownFindings
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.results import Cell, Finding
 
 QUICK = settings(derandomize=True, max_examples=50, deadline=None, database=None)
@@ -26,6 +29,10 @@ SAVED_AS = {
 }
 
 
+def entry_for(path, finding):
+    return next(Index(read_entries(path)).candidates(Sighting(finding, chain("Abs"), None)), None)
+
+
 def loaded(folder, text):
     (folder / "archdiff.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
     return load_settings(folder=folder)
@@ -38,7 +45,7 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, saved):
     assert (read.suite, read.allow_expired) == ("trixie", False)
     assert (target.arch.name, target.build.command) == ("s390x", ("ssh", "lab"))
     (tmp_path / "known.toml").write_bytes(saved(KNOWN))
-    assert KnownFindings(read_entries(tmp_path / "known.toml")).entry_for(FINDING)
+    assert entry_for(tmp_path / "known.toml", FINDING)
 
 
 @pytest.mark.parametrize(
@@ -90,9 +97,9 @@ def test_an_accepted_reason_comes_back_and_the_file_keeps_its_text(tmp_path_fact
     path = tmp_path_factory.mktemp("known") / "known.toml"
     path.write_text(f"# mine\n{KNOWN}")
     other = replace(FINDING, id="12345678")
-    assert accept(other, reason, path) and not accept(other, reason, path)
-    assert path.read_text().startswith(f"# mine\n{KNOWN}")
-    assert KnownFindings(read_entries(path)).entry_for(other).reason == reason.strip()
+    assert accept([(other, None)], reason, path) == [True] != accept([(other, None)], reason, path)
+    assert path.read_text().startswith(f"# mine\n{KNOWN}".replace("version = 1", "version = 2"))
+    assert entry_for(path, other).reason == reason.strip()
 
 
 def test_a_known_finding_is_bound_to_its_id_runtime_and_version(tmp_path):
@@ -105,7 +112,7 @@ def test_a_known_finding_is_bound_to_its_id_runtime_and_version(tmp_path):
         {"id": "00c0ffef"},
         {"runtime": "tvm"},
     ):
-        assert known.entry_for(replace(FINDING, **change)) is None
+        assert entry_for(tmp_path / "known.toml", replace(FINDING, **change)) is None
     ran = [Cell("random", arch="s390x", runtime="opencv", version="4.10.0")]
     assert [each.id for each in known.unseen(ran, seen=(), replayed=())] == ["00c0ffee"]
     assert not known.unseen(ran, seen=["00c0ffee"], replayed=())

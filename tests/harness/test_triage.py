@@ -165,12 +165,12 @@ def test_a_failure_that_comes_and_goes_is_reported(planted):
     assert any(finding.stability == "intermittent" for finding in findings)
 
 
-def test_an_unsteady_failure_keeps_what_it_needs(planted):
+def test_a_flaky_failure_keeps_its_trigger(planted):
     examine, data = planted("fmod:flaky"), np.array([3, 5], np.int32)
     node = Node("Mod", ("x", "x"), ("y",), {"fmod": 1})
     subject = GraphSubject("mod", Model.of(Graph((Input("x", data),), (), (node,), ("y",))))
     findings = [sighting.finding for sighting in (examine(subject) for _ in range(80)) if sighting]
-    assert any(each.stability == "intermittent" and "fmod" in each.signature.traits for each in findings)
+    assert any(each.stability == "intermittent" and "fmod" in each.traits for each in findings)
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "LayerNormalization", "LSTM", "TopK", "ReduceL2", "Conv"])

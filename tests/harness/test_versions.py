@@ -21,7 +21,7 @@ from archdiff.harness.running import bisect as bisecting
 from archdiff.harness.running.plan import select
 from archdiff.harness.running.replay import on_releases
 from archdiff.harness.running.suite import Plan
-from archdiff.harness.triage.faults import Sighting
+from archdiff.harness.triage.sighting import Sighting
 from archdiff.harness.versions.newest import Newest
 
 ONNXRUNTIME = runtimes.runtime("onnxruntime")

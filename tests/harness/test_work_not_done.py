@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from toolkit import CASES, REPO, archdiff, run_pytest
+from toolkit import CASES, archdiff, run_pytest
 
 NATIVE = ["--arch", "native", "--runtime", "onnxruntime"]
 RUN = ["run", *NATIVE, "--family", "empty-scale", "--examples", 6]
@@ -49,7 +49,8 @@ def test_an_option_that_nothing_used(tmp_path, arguments, status, said):
 
 
 def test_options_apply_to_a_stored_case(tmp_path):
-    (case,) = REPO.glob("cases/regressions/*-88f72c9a")
+    archdiff(tmp_path, "export", "--id", "88f72c9a", "--to", "out")
+    (case,) = (tmp_path / "out").iterdir()
     ran = archdiff(tmp_path, "check", case, *NATIVE, "--format", "ort", "--optimizations", "off")
     rows = [(row["format"], row["optimized"], row["verdict"]) for row in ran.report["results"]]
     assert (ran.status, set(rows)) == (0, {("ort", False, "pass")}), ran.output

@@ -121,7 +121,12 @@ class Faulty(OnnxRuntime):
         outputs = super().run(loaded, job)
         wrong = "wrong" in faults or ("wrong_optimized" in faults and job.optimize)
         wrong |= "victim" in faults and (self.poisoned or "poison_this" in faults)
-        wrong |= "wrong_if_unsigned" in faults and outputs[0].dtype.kind == "u"
+        last = outputs[0].shape[-1:] if faults and hasattr(outputs[0], "shape") else ()
+        wrong |= any(f"wrong_at_{length}" in faults for length in last)
+        if any(f"raise_at_{length}" in faults for length in last):
+            raise KeyError("no kernel for this length")
+        if "zeros" in faults:
+            return [0 * output for output in outputs]
         wrong |= "flaky" in faults and os.urandom(1)[0] < 128
         if "rare_race" in faults and job.threads > 1:
             time.sleep(0.002)

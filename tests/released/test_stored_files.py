@@ -12,7 +12,8 @@ from archdiff.harness.config.settings import load_settings
 from archdiff.harness.config.targets import native, parse_target
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
-from archdiff.harness.triage.known import KnownFindings, read_entries
+from archdiff.harness.triage.entries import read_entries
+from archdiff.harness.triage.known import KnownFindings
 from archdiff.reports.codec import to_json
 from archdiff.reports.store import load
 
@@ -75,8 +76,34 @@ def test_a_known_id_still_matches_its_fault(monkeypatch, faulty, open_run, fault
     monkeypatch.setenv("FAULTS", fault)
     run, subject, onnx = open_run(), chain("Neg", fault.partition(":")[0], "Floor"), FORMATS["onnx"]
     trial = run.executor.run(Route(faulty, native(), onnx), subject.artifact(onnx))
-    finding = run.settle(subject, "test", trial).finding
-    assert KnownFindings(read_entries(RELEASED / "archdiff-known.toml")).entry_for(finding).id == id
+    known = KnownFindings(read_entries(RELEASED / "archdiff-known.toml"))
+    assert known.marked(run.settle(subject, "test", trial), run.triage.reruns).finding.known_as == id
+
+
+PLANTED = {"FAULTS": "dilations:wrong,Tanh:raise,Floor:abort", "VERSION": "1.32.0", "ARCHDIFF_SHRINK_SECONDS": "2"}
+THREE_OPS = ["--arch", "native", "--runtime", "faulty", "--family", "random", "--op", "MaxPool,Tanh,Floor"]
+
+
+@pytest.mark.parametrize("stored", [[], ["--no-known", "--baseline", "report"]], ids=["known", "baseline"])
+def test_signatures_go_on_matching_their_faults(project, stored):
+    ran = archdiff(project / "e97096c", "run", *THREE_OPS, "--examples", 12, "--seed", 3, *stored, env=PLANTED)
+    assert ran.status == 0 and {each["known_as"] for each in ran.findings} == {"68e165d4", "d548474f", "b57452dd"}
+
+
+def test_a_report_with_signatures_loses_nothing_and_its_findings_can_be_accepted(project):
+    stored = json.loads((RELEASED / "e97096c/report/results.json").read_text())
+    del stored["schema"], stored["supersedes"]
+    assert holds(to_json(load(RELEASED / "e97096c/report")), stored)
+    assert archdiff(project, "accept", "b57452dd", "--reason", "mine", "--report-dir", "e97096c/report").status == 0
+    assert read_entries(project / "archdiff-known.toml")[-1].traits == ("dilations", "*")
+
+
+@pytest.mark.guest
+def test_a_case_of_version_2_replays(project):
+    (case,) = project.glob("e97096c/cases/*")
+    assert json.loads((case / "case.json").read_text())["version"] == 2
+    ran = archdiff(project, "replay", case)
+    assert ran.status == 1 and f"[{case.name[-8:]}]" in ran.output, ran.output
 
 
 def test_a_case_with_earlier_models_replays(project):
