@@ -12,7 +12,7 @@ from archdiff.harness.execution.session import HISTORY, MAX_REMEMBERED_BYTES, WI
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain, recognize
-from archdiff.harness.triage.key import Key
+from archdiff.harness.triage.key import AFTER_OTHERS, NOT_MINIMIZED, OUT_OF_TIME, SEEN_ONCE, Key
 from archdiff.harness.triage.localize import can_follow_from, source_of
 from archdiff.harness.triage.minimize import Minimized, Minimizer
 from archdiff.harness.triage.own_ops import in_own_ops
@@ -26,9 +26,6 @@ from archdiff.reports.results import Finding, Stability
 
 FURTHER_FAULTS = 2
 """How many more faults are looked for in a model that has shown one."""
-SEEN_ONCE, AFTER_OTHERS = "seen once", "state left by earlier models"
-NOT_MINIMIZED = "a failure that the control shares, which --fail-on port does not reduce"
-OUT_OF_TIME = "a failure that --time left no room to minimize"
 
 
 class Investigator:

@@ -11,6 +11,10 @@ from archdiff.harness.execution.symptoms import failed_check
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.triage.place import Diagnosis
 
+SEEN_ONCE, AFTER_OTHERS = "seen once", "state left by earlier models"
+NOT_MINIMIZED = "a failure that the control shares, which --fail-on port does not reduce"
+OUT_OF_TIME = "a failure that --time left no room to minimize"
+"""The labels of failures that were not minimized."""
 OUT_OF_MEMORY = re.compile("alloc|memory limit|MemoryError|Insufficient memory")
 
 

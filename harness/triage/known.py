@@ -14,6 +14,7 @@ from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.triage import confirm, signatures
 from archdiff.harness.triage.entries import Entry, entry_of, read_entries, shipped_entries
+from archdiff.harness.triage.key import OUT_OF_TIME
 from archdiff.harness.triage.likeness import is_among, symptom_of
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.harness.triage.sighting import Sighting
@@ -63,6 +64,7 @@ class KnownFindings:
     ) -> None:
         """`cases` has the baseline's case folders. With `marks_upstreams`, shipped and inherited faults are known."""
         self._own, self._marks_upstreams = Index(own), marks_upstreams
+        baseline = [each for each in baseline if OUT_OF_TIME not in each.traits]  # it could stand for any fault
         self._earlier = Index([_from_baseline(each, (cases or {}).get(each.id)) for each in baseline])
         self.baseline = [each for each in baseline if not each.known or each.reason.startswith(IN_BASELINE)]
         """Its findings that nothing else explained."""

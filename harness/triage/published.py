@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from archdiff.harness.config import architectures, distributions
 from archdiff.harness.config.targets import Target, native
@@ -83,12 +84,18 @@ def _on_wheels(stock: Route, version: str) -> Iterator[Route]:
     """For the same architecture if there is one, and else for this machine's. OpenCV 4.10.0 is the wheel 4.10.0.84."""
     is_here = stock.target.arch == architectures.host() and not stock.target.cpu
     for place in ([] if is_here else [stock.target]) + [native()] if distributions.find(stock.runtime) else ():
-        if fitting := [each for each in _releases(stock, place) if f"{each}.".startswith(f"{version}.")]:
+        if fitting := [
+            each
+            for each in _releases(distributions.require(stock.runtime).name, place)
+            if f"{each}.".startswith(f"{version}.")
+        ]:
             yield replace(stock, target=place.pinned(stock.runtime, version if version in fitting else fitting[-1]))
 
 
-def _releases(route: Route, place: Target) -> list[str]:
+@cache
+def _releases(wheel: str, place: Target) -> list[str]:
+    """An index that does not answer is asked only once."""
     try:
-        return releases(route.runtime, place)
+        return releases(wheel, place)
     except ArchdiffError:
         return []

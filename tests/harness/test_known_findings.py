@@ -270,7 +270,7 @@ def test_a_failure_after_the_time_is_up_is_reported_without_minimizing(monkeypat
     run.triage.reruns.deadline = 0
     finding = run.settle(subject, "t", run.executor.run(Route(faulty, native(), ONNX), subject.artifact(ONNX))).finding
     assert (finding.ops, finding.shared, finding.known) == (["MaxPool", "Neg"], True, False)
-    assert "--time left no room" in finding.traits[0]
+    assert "--time left no room" in finding.traits[0] and not KnownFindings(baseline=[finding]).baseline
 
 
 def test_a_hang_takes_its_whole_limit_only_to_be_confirmed(monkeypatch, faulty, open_run, capsys):
