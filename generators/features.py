@@ -117,6 +117,8 @@ def _ranks(model: Model, node: Node) -> Iterator[str]:
     for (label, shape), (other, other_shape) in zip(tensors[:1] * len(tensors), tensors[1:], strict=False):
         yield f"{other} {'in' if shape == other_shape else 'not in'} the shape of {label}"
         yield f"{other} {'of' if len(shape) == len(other_shape) else 'not of'} the rank of {label}"
+        if len(shape) == len(other_shape) > 1 and shape[:2] != other_shape[:2]:
+            yield f"{other} of another batch or other channels than {label}"
 
 
 def _beside(limits: Sequence[int], model: Model, node: Node) -> Iterator[str]:

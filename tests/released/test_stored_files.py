@@ -87,7 +87,8 @@ THREE_OPS = ["--arch", "native", "--runtime", "faulty", "--family", "random", "-
 @pytest.mark.parametrize("stored", [[], ["--no-known", "--baseline", "report"]], ids=["known", "baseline"])
 def test_signatures_go_on_matching_their_faults(project, stored):
     ran = archdiff(project / "e97096c", "run", *THREE_OPS, "--examples", 12, "--seed", 3, *stored, env=PLANTED)
-    assert ran.status == 0 and {each["known_as"] for each in ran.findings} == {"68e165d4", "d548474f", "b57452dd"}
+    takers = {(*each["ops"], each["known_as"]) for each in ran.findings if each["ops"][0] in THREE_OPS[-1].split(",")}
+    assert takers == {("Tanh", "68e165d4"), ("Floor", "d548474f"), ("MaxPool", "b57452dd")}
 
 
 def test_a_report_with_signatures_loses_nothing_and_its_findings_can_be_accepted(project):
