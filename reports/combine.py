@@ -34,6 +34,8 @@ def merge(reports: Iterable[Report]) -> Report:
             sorted((each for part in parts for each in part.reach.items()), key=lambda e: sum(e[1].libraries.values()))
         ),
         supported=_united(part.supported for part in parts),
+        kernels=[kernel for part in parts for kernel in part.kernels],
+        tests=[test for part in parts for test in part.tests],
         damped=_united(part.damped for part in parts),
         environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
     )
@@ -66,6 +68,7 @@ def _united(tables: Iterable[Mapping[str, list[str]]]) -> dict[str, list[str]]:
 def _summary(parts: Sequence[Summary]) -> Summary:
     return Summary(
         models=sum(part.models for part in parts),
+        kernel_cases=sum(part.kernel_cases for part in parts),
         executions=sum(part.executions for part in parts),
         seconds=sum((part.seconds for part in parts), 0.0),
         seeds=list(dict.fromkeys(seed for part in parts for seed in part.seeds)),

@@ -24,6 +24,8 @@ Cause = Literal[
     "unknown",
 ]
 Stability = Literal["stable", "intermittent", "depends-on-earlier-models"]
+KernelStatus = Literal["right", "wrong-here", "missing-here", "wrong-everywhere", "unsupported", "untested"]
+Outcome = Literal["passed", "failed", "skipped", "crashed", "timeout"]
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
 FindingId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")]
 """It names a folder, so it must not be able to name any other."""
@@ -273,6 +275,46 @@ class Answer(Place):
 
 
 @dataclass(frozen=True)
+class Kernel(Place):
+    """What the sweep saw of one op in one dtype: a cell of the map."""
+
+    op: str
+    dtype: str
+    status: KernelStatus
+    cases: int = 0
+    """How many were compared."""
+    wrong: int = 0
+    detail: str = ""
+    """What the first wrong case did, or why none ran."""
+    findings: list[str] = field(default_factory=list)
+    failing: list[str] = field(default_factory=list)
+    """The names of the cases that did not pass, which a later sweep is held against."""
+    was: KernelStatus | None = None
+    """Its status in the baseline, if that has the cell."""
+
+
+@dataclass(frozen=True)
+class SuiteTest:
+    """One of the user's own tests, on a target and on its control."""
+
+    test: str
+    """pytest's node id."""
+    arch: str
+    outcome: Outcome
+    on_control: Outcome
+    output: str = ""
+    control_output: str = ""
+    """The outputs are kept where the outcomes differ. A crash's or a hang's has its stack."""
+    known: bool = False
+    """The baseline has the same difference."""
+    seconds: Seconds = 0.0
+
+    @property
+    def differs(self) -> bool:
+        return self.outcome != self.on_control
+
+
+@dataclass(frozen=True)
 class Unseen:
     """A known finding whose runtime, version and architecture ran, and that did not show."""
 
@@ -318,6 +360,8 @@ class Summary:
     fail_on: Literal["any", "port"] = "any"
     instructions: dict[str, int] = field(default_factory=dict)
     """How many of its libraries' instructions each emulated runtime reached, by "runtime@arch"."""
+    kernel_cases: int = 0
+    """Those that were compared, over all targets."""
 
 
 @dataclass
@@ -340,6 +384,8 @@ class Report:
     """The probes that each runtime ran, such as "Conv:float32", by "runtime@arch/dialect"."""
     damped: dict[str, list[str]] = field(default_factory=dict)
     """By route, the ops that were drawn less often, since they kept showing one fault."""
+    kernels: list[Kernel] = field(default_factory=list)
+    tests: list[SuiteTest] = field(default_factory=list)
 
     @property
     def news(self) -> list[Finding]:
