@@ -17,6 +17,7 @@ from archdiff.harness.interrupts import interrupt_on_termination
 EXIT_STATUSES = (
     "Exit status: 0 no new finding, 1 new findings, 2 bad usage or input, 3 the harness or its environment failed."
 )
+JOBS = {"jobs": {"type": options.positive, "default": 1, "metavar": "N", "help": "processes, each with its own guests"}}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -38,13 +39,13 @@ def parser() -> argparse.ArgumentParser:
     usual = (options.WHERE, options.HOW, options.REPORTING)
     settings = {"settings": options.WHERE["settings"]}
 
-    run = command("run", "commands", "generate models and run them", *usual, options.GENERATION)
+    run = command("run", "commands", "generate models and run them", *usual, options.GENERATION, JOBS)
     run.add_argument("--time", type=options.seconds, metavar="SECONDS", help="stop drawing models after this long")
-    run.add_argument(
-        "--jobs", type=options.positive, default=1, metavar="N", help="processes, each with its own guests"
-    )
     run.add_argument("--guide", type=str.lower, choices=("none", "coverage"), help="steer by the guest's coverage")
     run.add_argument("--remember", action="store_true", help="keep new failures in a database, and try those first")
+
+    kernels = {name: options.GENERATION[name] for name in ("op", "seed", "shard")}
+    command("sweep", "commands", "run every kernel, and draw the map of what works where", *usual, kernels, JOBS)
 
     check = command("check", "commands", "check your own models or case folders", *usual)
     check.add_argument("paths", nargs="+", type=Path, metavar="PATH")

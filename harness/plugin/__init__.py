@@ -18,6 +18,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     **options.REPORTING,
     **options.GENERATION,
     "cases": {"action": "append", "type": Path, "metavar": "DIR", "help": "a folder of your own regression cases"},
+    "all-cases": {"action": "store_true", "help": "replay every shipped case, not only the port's"},
     "export-cases": {"type": Path, "metavar": "DIR", "help": "export the new findings there as regression cases"},
 }
 FIXTURES = {"archdiff_target": "routes", "archdiff_cell": "cells", "archdiff_case": "cases"}
