@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import attrgetter
 
 from archdiff.reports.matrix import cells_of
-from archdiff.reports.results import Cell, Finding, Gap, Report, Summary
+from archdiff.reports.results import WORST_FIRST, Cell, Finding, Gap, Kernel, Place, Report, Summary
+
+_CELL_OF_MAP = attrgetter("op", "dtype", *(axis.name for axis in fields(Place)))
 
 
 def merge(reports: Iterable[Report]) -> Report:
@@ -34,7 +37,7 @@ def merge(reports: Iterable[Report]) -> Report:
             sorted((each for part in parts for each in part.reach.items()), key=lambda e: sum(e[1].libraries.values()))
         ),
         supported=_united(part.supported for part in parts),
-        kernels=[kernel for part in parts for kernel in part.kernels],
+        kernels=joined_kernels(kernel for part in parts for kernel in part.kernels),
         tests=[test for part in parts for test in part.tests],
         damped=_united(part.damped for part in parts),
         environments={name: dict(facts) for part in parts for name, facts in part.environments.items()},
@@ -95,6 +98,25 @@ def joined_cells(cells: Iterable[Cell]) -> list[Cell]:
         )
         for same in groups.values()
     ]
+
+
+def joined_kernels(rows: Iterable[Kernel]) -> list[Kernel]:
+    """One row for each place, op and dtype. It has the worst status, and the first detail that came with that."""
+    groups: dict[object, list[Kernel]] = defaultdict(list)
+    for row in rows:
+        groups[_CELL_OF_MAP(row)].append(row)
+    return [same[0] if len(same) == 1 else _joined_kernel(same) for same in groups.values()]
+
+
+def _joined_kernel(same: Sequence[Kernel]) -> Kernel:
+    return replace(
+        min(same, key=lambda row: (WORST_FIRST.index(row.status), not row.detail)),
+        cases=sum(row.cases for row in same),
+        wrong=sum(row.wrong for row in same),
+        findings=list(dict.fromkeys(finding for row in same for finding in row.findings)),
+        failing=list(dict.fromkeys(case for row in same for case in row.failing)),
+        was=min((row.was for row in same if row.was), key=WORST_FIRST.index, default=None),
+    )
 
 
 def _gaps(gaps: Iterable[Gap]) -> list[Gap]:

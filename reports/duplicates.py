@@ -23,6 +23,10 @@ def without_duplicates(report: Report) -> Report:
         findings=[_as_one(groups[each.id]) if groups.get(each.id, [])[1:] else each for each in kept],
         results=[replace(each, finding=renamed.get(each.finding, each.finding)) for each in report.results],
         answers=[replace(each, finding=renamed.get(each.finding, each.finding)) for each in report.answers],
+        kernels=[
+            replace(each, findings=list(dict.fromkeys(renamed.get(id, id) for id in each.findings)))
+            for each in report.kernels
+        ],
         cells=[
             replace(cell, findings=summed({renamed.get(id, id): count} for id, count in cell.findings.items()))
             for cell in report.cells

@@ -13,17 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from archdiff.reports.codec import ReportError, check_version, from_json, parse, to_json, write_atomically
+from archdiff.reports.combine import joined_kernels
 from archdiff.reports.folder import CHECKPOINT, JOURNAL, RESULTS, claim, job_folders, remove_views, retire
 from archdiff.reports.matrix import cells_of
-from archdiff.reports.results import Answer, Cell, Finding, Gap, Report, Result
+from archdiff.reports.results import Answer, Cell, Finding, Gap, Kernel, Report, Result, SuiteTest
 
 VERSION = 1
 
-_KINDS: dict[str, type] = {"result": Result, "finding": Finding, "gap": Gap, "answer": Answer}
+Entry = Result | Finding | Gap | Answer | Kernel | SuiteTest
+_KINDS: dict[type, str] = {
+    Result: "result",
+    Finding: "finding",
+    Gap: "gap",
+    Answer: "answer",
+    Kernel: "kernel",
+    SuiteTest: "test",
+}
 
 
 class Journal:
-    """A line for each result, finding, gap and answer. The tallies have a file of their own, which never grows."""
+    """A line for each entry. The tallies have a file of their own, which never grows."""
 
     def __init__(self, folder: Path | str, baseline: Sequence[Finding] = ()) -> None:
         """It holds the baseline, which may have come from the very report that it replaces."""
@@ -41,12 +50,11 @@ class Journal:
             retire(self.folder)
         self._file = (self.folder / JOURNAL).open("ab", buffering=0)
 
-    def add(self, entry: Result | Finding | Gap | Answer) -> None:
-        """A finding may be added again: the last version counts."""
-        kind = type(entry).__name__.lower()
-        if kind not in _KINDS:
-            raise TypeError(f"a journal holds results, findings, gaps and answers, not a {type(entry).__name__}")
-        line = json.dumps({kind: to_json(entry)}).encode() + b"\n"
+    def add(self, entry: Entry) -> None:
+        """A finding may be added again: the last version counts. The rows of one kernel add up."""
+        if type(entry) not in _KINDS:
+            raise TypeError(f"a journal holds no {type(entry).__name__}")
+        line = json.dumps({_KINDS[type(entry)]: to_json(entry)}).encode() + b"\n"
         with self._lock:
             start = self._file.tell()
             try:
@@ -116,6 +124,8 @@ def recover(folder: Path) -> tuple[Report, dict[str, str]]:
     report = _checkpoint(folder, header.get("run"))
     report.results = [entry for entry in entries if isinstance(entry, Result)]
     report.answers = [entry for entry in entries if isinstance(entry, Answer)]
+    report.kernels = joined_kernels(entry for entry in entries if isinstance(entry, Kernel))
+    report.tests = [entry for entry in entries if isinstance(entry, SuiteTest)]
     report.gaps = list(dict.fromkeys(entry for entry in entries if isinstance(entry, Gap)))
     report.cells = cells_of(report)
     findings = {entry.id: entry for entry in entries if isinstance(entry, Finding)}
@@ -125,6 +135,7 @@ def recover(folder: Path) -> tuple[Report, dict[str, str]]:
     summary.complete = False
     summary.models = max(summary.models, len({result.case for result in report.results}))
     summary.executions = max(summary.executions, len(report.results))
+    summary.kernel_cases = max(summary.kernel_cases, sum(kernel.cases for kernel in report.kernels))
     return report, superseded(header)
 
 
@@ -132,7 +143,7 @@ def _entries(line: bytes) -> list[Any]:
     record = parse(line)
     if not isinstance(record, dict):
         raise ReportError("it is no JSON object")
-    return [from_json(cls, record[kind]) for kind, cls in _KINDS.items() if kind in record]
+    return [from_json(cls, record[kind]) for cls, kind in _KINDS.items() if kind in record]
 
 
 def _checkpoint(folder: Path, run: Any) -> Report:

@@ -1,11 +1,11 @@
-"""junit.xml: a test case for each answer, cell, finding and gap. It is red exactly when the exit status is not 0."""
+"""junit.xml: a test case for each answer, test, cell, finding and gap. It is red exactly when the run is."""
 
 from __future__ import annotations
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from archdiff.reports import wording
+from archdiff.reports import suites, wording
 from archdiff.reports.matrix import COUNTS, cells_of, counts_of, known_ids, place_name
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_reason, exit_status
@@ -24,6 +24,7 @@ def junit_text(report: Report) -> str:
             tag = "skipped" if answer.accepted else "failure" if answer.blocks else "error"
             _outcome(case, tag, answer.answer, text, "\n".join([*facts, answer.code]).strip())
         SubElement(case, "system-out").text = "\n".join([f"{wording.answer_word(answer)}: {text}", *facts])
+    _add_tests(suite, report)
     _add_cells(suite, report)
     news = {finding.id for finding in report.news}
     answered = {answer.finding for answer in report.answers if answer.blocks}
@@ -51,6 +52,18 @@ def junit_text(report: Report) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
+def _add_tests(suite: Element, report: Report) -> None:
+    """Only a difference fails. A test that fails on both sides says nothing of the target, and is skipped."""
+    for test in report.tests:
+        case = _case(suite, f"tests.{test.arch}", test.test, test.seconds)
+        if test.fails:
+            _outcome(case, "failure", test.outcome, suites.ending(test), suites.full_text(test))
+        elif test.differs:
+            _outcome(case, "skipped", "known", suites.ending(test), suites.full_text(test))
+        elif test.outcome != "passed":
+            _outcome(case, "skipped", test.outcome, suites.ending(test))
+
+
 def _add_cells(suite: Element, report: Report) -> None:
     """A fault fails once, as its finding. The cells that it touched are skipped, and name it."""
     known = known_ids(report)
@@ -68,7 +81,7 @@ def _add_cells(suite: Element, report: Report) -> None:
 
 def _case(suite: Element, group: str, name: str, seconds: float = 0.0) -> Element:
     classname = one_line(f"archdiff.{group}")
-    return SubElement(suite, "testcase", classname=classname, name=one_line(name), time=f"{seconds:.3f}")
+    return SubElement(suite, "testcase", classname=classname, name=one_line(name, 1000), time=f"{seconds:.3f}")
 
 
 def _outcome(case: Element, tag: str, kind: str, message: str, text: str = "") -> None:

@@ -78,6 +78,12 @@ def compared(cell: Cell) -> bool:
     return any(cell.verdicts.get(verdict) for verdict in ("pass", *FAILURES))
 
 
+def anything_compared(report: Report) -> bool:
+    """Whether any model, kernel case or test passed or failed."""
+    ran = any(kernel.cases for kernel in report.kernels) or any(test.outcome != "skipped" for test in report.tests)
+    return ran or any(map(compared, cells_of(report)))
+
+
 def counts_of(cell: Cell, known: set[str]) -> Counter[str]:
     """A cell's verdicts under the names in COUNTS: failures that no known finding explains are "fail"."""
     failures = sum(cell.verdicts.get(verdict, 0) for verdict in FAILURES)

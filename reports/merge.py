@@ -13,7 +13,7 @@ from archdiff.reports.codec import ReportError
 from archdiff.reports.combine import merge
 from archdiff.reports.duplicates import without_duplicates
 from archdiff.reports.folder import claim, read_case_files, write_case
-from archdiff.reports.matrix import cells_of, compared
+from archdiff.reports.matrix import anything_compared
 from archdiff.reports.results import Part, Report
 from archdiff.reports.store import case_folders, load_parts
 
@@ -47,7 +47,7 @@ def _whole(parts: Sequence[tuple[Path, Report]]) -> Report:
     report = merge(report for _, report in parts)
     if not report.summary.parts:  # the first release recorded none, so its runs are known by their content
         digest = hashlib.sha256(repr(report).encode()).hexdigest()[:32]
-        report.summary.parts = [Part(digest, compared=any(map(compared, cells_of(report))))]
+        report.summary.parts = [Part(digest, compared=anything_compared(report))]
     return report
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from archdiff.reports import wording
+from archdiff.reports import suites, wording
 from archdiff.reports.drawing import draw_graph, draw_tensor
 from archdiff.reports.matrix import COUNTS, cells_of, counts_of, known_ids, matrix_of, place_name
 from archdiff.reports.results import Report
@@ -51,6 +51,7 @@ def _template() -> Template:
     environment.filters |= {"number": "{:,}".format, "fact": _fact}
     environment.globals |= {
         "wording": wording,
+        "suites": suites,
         "draw_graph": draw_graph,
         "draw_tensor": draw_tensor,
         "place_name": place_name,

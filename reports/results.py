@@ -26,6 +26,14 @@ Cause = Literal[
 Stability = Literal["stable", "intermittent", "depends-on-earlier-models"]
 KernelStatus = Literal["right", "wrong-here", "missing-here", "wrong-everywhere", "unsupported", "untested"]
 Outcome = Literal["passed", "failed", "skipped", "crashed", "timeout"]
+WORST_FIRST: tuple[KernelStatus, ...] = (
+    "wrong-here",
+    "missing-here",
+    "wrong-everywhere",
+    "right",
+    "unsupported",
+    "untested",
+)
 FAILURES = frozenset({"mismatch", "crash", "timeout", "error"})
 FindingId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")]
 """It names a folder, so it must not be able to name any other."""
@@ -313,6 +321,11 @@ class SuiteTest:
     def differs(self) -> bool:
         return self.outcome != self.on_control
 
+    @property
+    def fails(self) -> bool:
+        """Whether it fails the run."""
+        return self.differs and not self.known
+
 
 @dataclass(frozen=True)
 class Unseen:
@@ -333,7 +346,7 @@ class Part:
     shard: int = 1
     shards: int = 1
     compared: bool = True
-    """Whether any model passed or failed."""
+    """Whether any model, kernel case or test passed or failed."""
 
 
 @dataclass

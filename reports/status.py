@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from archdiff.reports.devices import idle_devices
-from archdiff.reports.matrix import cells_of, compared
+from archdiff.reports.matrix import anything_compared
 from archdiff.reports.results import Report
 from archdiff.reports.wording import answer_word, answers_in_order, counted, one_line
 
@@ -40,12 +40,19 @@ def _judge(report: Report) -> tuple[int, str]:
         return 1, _tally(report)
     if {finding.id for finding in report.news} - {answer.finding for answer in report.answers if answer.accepted}:
         return 1, f"{counted(new, 'new finding')}."
+    if differing := sum(test.fails for test in report.tests):
+        return 1, f"{counted(differing, 'test')} ended differently on the control."
+    if report.tests and all(test.outcome == "skipped" for test in report.tests):
+        return 3, "No test ran: all were skipped."
     if report.answers:
         return 3 if any(answer.answer == "undecided" for answer in report.answers) else 0, _tally(report)
-    if not any(map(compared, cells_of(report))):
-        return 3, "Nothing was compared: no model passed or failed."
+    if not anything_compared(report):
+        return 3, "Nothing was compared: no model or test passed or failed."
     if not all(finding.known for finding in report.findings):
         return 0, "The port broke nothing new. Run without --fail-on port to examine what the control fails too."
+    if report.tests and not (report.cells or report.kernels):
+        accepted = sum(test.differs for test in report.tests)
+        return 0, f"No new differences ({accepted:,} known)." if accepted else "Every test ended as on the control."
     known = f" ({len(report.findings)} known)" if report.findings else ""
     return 0, f"No new findings{known}."
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from archdiff.reports import wording
+from archdiff.reports import suites, wording
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.matrix import Square, matrix_of
-from archdiff.reports.results import Answer, Finding, Report
+from archdiff.reports.results import Answer, Finding, Report, SuiteTest
 from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.terminal import finding_text
 
-# GitHub drops a summary of more than 1 MiB. The eight sections together stay below that.
-_SECTION_BYTES = 100_000
+# GitHub drops a summary of more than 1 MiB. The sections together stay below that.
+_SECTION_BYTES = 70_000
 _HEADINGS = {0: "passed", 1: "new findings", 2: "incomplete", 3: "incomplete"}
 
 
@@ -21,6 +21,8 @@ def summary_text(report: Report) -> str:
     gaps = sorted(report.gaps, key=lambda gap: not gap.required)
     sections: dict[str, Iterable[str]] = {
         "Answers": map(_answer, wording.answers_in_order(report)),
+        "Tests": (f"- {code(line, 600)}" for line in suites.tally_lines(report)),
+        suites.HEADING: map(_test, suites.differing(report)),
         "Matrix": _matrix(report),
         **{heading: map(_item, findings) for heading, findings in wording.by_owner(report).items()},
         "Gaps": (
@@ -38,10 +40,16 @@ def summary_text(report: Report) -> str:
             for number, finding in enumerate(new, start=1)
         ),
     }
-    heading = "unsafe" if any(answer.blocks for answer in report.answers) else _HEADINGS[exit_status(report)]
-    parts = [f"## archdiff: {heading}", code(exit_reason(report), 1000), wording.totals(report)]
+    parts = [f"## archdiff: {_heading(report)}", code(exit_reason(report), 1000), wording.totals(report)]
     parts += [f"### {heading}\n\n{body}" for heading, items in sections.items() if (body := _bounded(items))]
     return "\n\n".join(parts) + "\n"
+
+
+def _heading(report: Report) -> str:
+    status = exit_status(report)
+    if any(answer.blocks for answer in report.answers):
+        return "unsafe"
+    return "tests differ" if status == 1 and not report.news else _HEADINGS[status]
 
 
 def _bounded(items: Iterable[str]) -> str:
@@ -60,6 +68,11 @@ def _answer(answer: Answer) -> str:
     facts = "".join(f"\n  - {code(each, 3000)}" for each in wording.answer_lines(answer))
     cure = f"\n\n{block(wording.last_lines(answer.code))}\n" if answer.code else ""
     return f"{line}: {code(wording.answer_verdict(answer), 1500)}{facts}{cure}"
+
+
+def _test(test: SuiteTest) -> str:
+    both = "\n\n".join(f"{code(heading)}\n\n{block(lines)}" for heading, lines in suites.outputs(test))
+    return f"{code(suites.headline(test), 900)}\n\n<details><summary>Both outputs</summary>\n\n{both}\n\n</details>\n"
 
 
 def _item(finding: Finding) -> str:

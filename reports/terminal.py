@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from archdiff.reports import wording
+from archdiff.reports import suites, wording
 from archdiff.reports.matrix import Matrix, Square, matrix_of
 from archdiff.reports.results import Finding, Report
 from archdiff.reports.status import exit_reason, exit_status
@@ -74,8 +74,10 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
             say(f"    {code}")
         say()
     new, known = wording.new_and_known(report)
-    for finding in new if in_full else []:
-        heading, _, body = finding_text(finding).partition("\n")
+    differing = suites.differing(report)
+    texts = [*map(finding_text, new), *(suites.full_text(test) for test in differing if test.fails)] if in_full else []
+    for text in texts:
+        heading, _, body = text.partition("\n")
         say(heading, "bold red")
         say(body + "\n")
     for table in _tables(matrix_of(report), console):
@@ -93,6 +95,8 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
     section("Known, but no longer seen", "bold", unseen)
     for heading, findings in wording.by_owner(report).items():
         section(heading, "bold red", [_line(finding) for finding in findings])
+    section("Tests", "bold", suites.tally_lines(report))
+    section(suites.HEADING, "bold red", [suites.headline(test) for test in differing])
     say(f"{wording.totals(report)}. {exit_reason(report)}", "bold red" if exit_status(report) else "bold green")
 
 

@@ -129,7 +129,11 @@ def gap_place(gap: Gap) -> str:
 def totals(report: Report) -> str:
     """Such as "200 models, 412 executions, 9.1 s, seed 7"."""
     summary = report.summary
-    parts = [counted(summary.models, "model"), counted(summary.executions, "execution"), f"{summary.seconds:,.1f} s"]
+    others = {"kernel case": summary.kernel_cases, "test": len(report.tests)}
+    parts = [counted(count, noun) for noun, count in others.items() if count]
+    if summary.models or not parts:
+        parts += [counted(summary.models, "model"), counted(summary.executions, "execution")]
+    parts.append(f"{summary.seconds:,.1f} s")
     if summary.seeds:
         parts.append(one_line(f"seed{'s' if len(summary.seeds) > 1 else ''} {', '.join(map(str, summary.seeds))}"))
     return ". ".join([", ".join(parts), *map(one_line, device_sentences(report))])

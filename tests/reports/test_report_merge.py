@@ -3,10 +3,10 @@ import json
 import shlex
 
 import pytest
-from sample_reports import cell, finding, report, result
+from sample_reports import cell, finding, kernel, report, result
 
 from archdiff.reports.merge import merge, merge_folders
-from archdiff.reports.results import Gap, Report, Summary, Unseen
+from archdiff.reports.results import Gap, Report, SuiteTest, Summary, Unseen
 from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.store import save
 
@@ -39,6 +39,25 @@ def test_trouble_in_one_part_shows_in_the_whole():
     gaps = [Gap("no image", arch="s390x", runtime="tvm", required=required) for required in (False, True, False)]
     merged = merge([report(gaps=gaps), report(summary=Summary(complete=False, error="disk full"))])
     assert (merged.gaps, merged.summary.complete, merged.summary.error) == ([gaps[1]], False, "disk full")
+
+
+def test_the_rows_of_one_kernel_are_joined_under_the_worst_status():
+    wrong = kernel(status="wrong-here", cases=3, wrong=2, detail="swapped", findings=["a"], failing=["x", "y"])
+    shared = kernel(status="wrong-everywhere", wrong=1, detail="rounds", failing=["y", "z"], was="right")
+    apart = [kernel(dtype="int8"), kernel(arch="ppc64le"), kernel(optimized=False)]
+    merged = merge([Report(kernels=[kernel(status="untested"), shared, *apart]), Report(kernels=[wrong, kernel()])])
+    whole = {"cases": 5, "wrong": 3, "detail": "swapped", "findings": ["a"], "failing": ["y", "z", "x"], "was": "right"}
+    assert merged.kernels == [kernel(status="wrong-here", **whole), *apart]
+
+
+def test_parts_with_only_kernels_or_only_tests_make_a_complete_merge(tmp_path):
+    save(Report(kernels=[kernel()]), tmp_path / "a")
+    save(suite("passed", "passed"), tmp_path / "b")
+    assert exit_status(merge_folders([tmp_path / "a", tmp_path / "b"], tmp_path / "out")) == 0
+
+
+def suite(outcome, on_control, **changes):
+    return Report(tests=[SuiteTest("test_a.py::test_b", "s390x", outcome, on_control, **changes)])
 
 
 def saved_with_case(folder, entry, text):
@@ -88,6 +107,13 @@ def test_the_cases_of_a_killed_runs_jobs_are_found(tmp_path):
             "lacks results for tvm on s390x",
         ),
         (report(cells=[cell(unsupported=9, inconclusive=1)]), 3, "Nothing was compared"),
+        (Report(kernels=[kernel(status="wrong-everywhere")]), 0, "No new findings."),
+        (Report(kernels=[kernel(status="unsupported")]), 3, "Nothing was compared"),
+        (suite("failed", "failed"), 0, "Every test ended as on the control."),
+        (suite("crashed", "passed"), 1, "1 test ended differently"),
+        (suite("skipped", "passed"), 1, "1 test ended differently"),
+        (suite("failed", "passed", known=True), 0, "No new differences (1 known)."),
+        (suite("skipped", "skipped"), 3, "No test ran"),
         (Report(), 3, "Nothing was compared"),
     ],
 )

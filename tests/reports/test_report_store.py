@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from sample_reports import cell, finding, report, result
+from sample_reports import cell, finding, kernel, report, result
 
-from archdiff.reports.results import Finding, Gap, Report, Result, Summary
+from archdiff.reports.results import Finding, Gap, Report, Result, SuiteTest, Summary
 from archdiff.reports.store import Journal, ReportError, from_json, load, save, to_json
 
 PROPERTY = settings(max_examples=40, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
@@ -120,7 +120,7 @@ def test_an_unknown_verdict_is_named():
 KILLED_RUN = """
 import os, signal, sys
 sys.path.insert(0, sys.argv[2])
-from sample_reports import finding, report, result
+from sample_reports import kernel, finding, report, result
 from archdiff.reports.store import Journal
 journal = Journal(sys.argv[1])
 journal.add(finding())
@@ -196,3 +196,14 @@ def test_only_the_last_line_of_a_journal_may_be_damaged(tmp_path, text, cause):
     (tmp_path / "journal.jsonl").write_text(text)
     with pytest.raises(ReportError, match=cause):
         load(tmp_path)
+
+
+def test_a_killed_run_keeps_its_kernels_and_tests(tmp_path):
+    test = SuiteTest("t.py::a", "s390x", "crashed", "passed", "stack")
+    journal = Journal(tmp_path)
+    for entry in (kernel(cases=4), test, kernel(status="wrong-here", wrong=1)):
+        journal.add(entry)
+    journal.close()
+    recovered = load(tmp_path)
+    assert (recovered.kernels, recovered.tests) == ([kernel(status="wrong-here", cases=5, wrong=1)], [test])
+    assert recovered.summary.kernel_cases == 5

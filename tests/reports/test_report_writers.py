@@ -15,7 +15,7 @@ from archdiff.reports.drawing import MAX_NODES, draw_graph, draw_tensor
 from archdiff.reports.issue import issue_text
 from archdiff.reports.junit import junit_text
 from archdiff.reports.page import page_text
-from archdiff.reports.results import Cell, Difference, Gap, Report, SketchNode, Summary, Unseen
+from archdiff.reports.results import Cell, Difference, Gap, Report, SketchNode, SuiteTest, Summary, Unseen
 from archdiff.reports.status import exit_status
 from archdiff.reports.store import load
 from archdiff.reports.summary import summary_text
@@ -46,6 +46,7 @@ def odd_report(odd):
         ],
         gaps=[Gap(odd, True, arch=odd, runtime=odd, format=odd)],
         no_longer_seen=[Unseen(odd, odd, odd)],
+        tests=[SuiteTest(odd, odd, "failed", "passed", odd, odd)],
         coverage={odd: {odd: 1}},
         environments={odd: {odd: odd, "nested": {odd: [odd]}}},
     )
@@ -82,6 +83,23 @@ def test_the_terminal_tells_new_known_and_no_longer_seen_apart():
     assert finding_text(MIXED.findings[0]) in full
     assert full.count("Repeat:") == full.count("Model:") == 1
     assert "Model:" not in brief
+
+
+def test_every_view_shows_the_tests_that_differ_with_both_outputs():
+    tests = [
+        SuiteTest("t.py::swaps", "s390x", "failed", "passed", "assert 256 == 1", "little indeed"),
+        SuiteTest("t.py::old", "s390x", "timeout", "passed", known=True),
+        SuiteTest("t.py::broken", "s390x", "failed", "failed"),
+        SuiteTest("t.py::fine", "s390x", "passed", "passed"),
+    ]
+    sample = Report(tests=tests)
+    expected = ["t.py::swaps", "failed on s390x, passed on the control", "assert 256 == 1", "little indeed", "(known)"]
+    for text in (printed(sample), page_text(sample), summary_text(sample), junit_text(sample)):
+        assert [fact for fact in expected if fact not in text] == []
+    assert "s390x: 2 differ; on both sides 1 passed, 1 failed" in printed(sample)
+    assert "t.py::broken" not in printed(sample)
+    totals = ElementTree.fromstring(junit_text(sample).encode()).find("testsuite").attrib
+    assert [totals[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
 
 
 def test_a_wide_matrix_is_split_and_loses_nothing():

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from archdiff.reports.results import Cell, Difference, Finding, Report, Result, SketchNode, Summary
+from archdiff.reports.results import Cell, Difference, Finding, Kernel, Report, Result, SketchNode, Summary
 
 PLACE = {"arch": "s390x", "runtime": "opencv", "format": "onnx"}
 MODEL = [
@@ -28,6 +28,10 @@ def cell(findings=(), arch="s390x", runtime="opencv", producer="native", **verdi
     verdicts = {name.rstrip("_"): count for name, count in verdicts.items()}
     place = PLACE | {"arch": arch, "runtime": runtime, "producer": producer, "version": "4.10"}
     return Cell("random", verdicts, dict(findings), 1.0, **place)
+
+
+def kernel(op="Conv", dtype="float32", status="right", **changes):
+    return replace(Kernel(op, dtype, status, int(status not in ("unsupported", "untested")), **PLACE), **changes)
 
 
 def report(*findings, **changes):
