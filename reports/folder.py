@@ -21,7 +21,7 @@ OPENINGS = {
     JOURNAL: rb'\{"journal": \d+, "run": "',
     CHECKPOINT: rb'\{"run": "[0-9a-f]{32}", "summary"',
     "junit.xml": rb'<\?xml [^>]*>\s*<testsuites name="archdiff">',
-    "summary.md": rb"## archdiff: (passed|new findings|incomplete|unsafe)\s+`",
+    "summary.md": rb"## archdiff: (passed|new findings|incomplete|unsafe|tests differ)\s+`",
     "report.html": rb"(?s)<!doctype html>.*<title>archdiff: ",
 }
 """How every release has begun each file."""

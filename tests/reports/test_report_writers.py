@@ -205,3 +205,9 @@ def test_reports_need_no_other_part_of_archdiff():
     code = "import sys; from archdiff.reports import issue, merge, write; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "onnx", "archdiff.harness", "archdiff.generators"} & set(modules)
+
+
+def test_a_report_of_tests_that_differ_can_be_replaced(tmp_path):
+    write_reports(Report(tests=[SuiteTest("t.py::a", "s390x", "failed", "passed")]), tmp_path)
+    write_reports(MIXED, tmp_path)
+    assert load(tmp_path) == MIXED
