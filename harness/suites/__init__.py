@@ -1,0 +1,1 @@
+"""Runs the user's own commands and pytest suites on a target."""
