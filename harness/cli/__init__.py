@@ -86,8 +86,10 @@ def parser() -> argparse.ArgumentParser:
     doctor.add_argument("--run", action="store_true", help="build what is missing, and run models in every cell")
     doctor.add_argument("--markdown", action="store_true", help="print the table as Markdown")
 
-    images = command("images", "images", "list, build, prune, save or load images", options.WHERE)
-    images.add_argument("action", nargs="?", choices=("list", "build", "prune", "save", "load"), default="list")
+    images = command("images", "images", "list, build, refresh, prune, save or load images", options.WHERE)
+    images.add_argument(
+        "action", nargs="?", choices=("list", "build", "refresh", "prune", "save", "load"), default="list"
+    )
     images.add_argument("file", nargs="?", type=Path, help="the archive to save or load")
     images.add_argument("--all", action="store_true", help="prune current images too")
     return top
