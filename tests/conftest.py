@@ -31,12 +31,27 @@ def pytest_xdist_make_scheduler(config, log):
     return LoadFileScheduling(config, log)
 
 
+def pytest_configure(config):
+    """The newest release changes from week to week and takes a download, so only its own tests ask it."""
+    if not config.getoption("archdiff_arch"):
+        os.environ["ARCHDIFF_TRY_NEWEST"] = "false"
+
+
+def opened_or_skipped(name):
+    try:
+        return open_engine(name, load_settings(), Display())
+    except HarnessError as error:
+        (pytest.fail if os.environ.get(f"ARCHDIFF_TEST_REQUIRE_{name.upper()}") else pytest.skip)(str(error))
+
+
 @pytest.fixture(scope="session")
 def docker_engine():
-    try:
-        return open_engine("docker", load_settings(), Display())
-    except HarnessError as error:
-        (pytest.fail if os.environ.get("ARCHDIFF_TEST_REQUIRE_DOCKER") else pytest.skip)(str(error))
+    return opened_or_skipped("docker")
+
+
+@pytest.fixture(scope="session")
+def podman_engine():
+    return opened_or_skipped("podman")
 
 
 @pytest.fixture(scope="module", params=["qemu", "docker"])

@@ -42,7 +42,7 @@ def with_upgrade(
             return noting(f"No release of {tool.name} has a build for {target.arch.name}.")
         is_in_use = not elsewhere and answer.version == str(release.version)
         if is_in_use or newest.is_in_use(release, route, source, answer.cause or ""):
-            return noting(f"There is no newer release than {release}")
+            return noting(f"There is no newer release than {release}{release.among}")
         is_right = recovers([release.taking(each) for each in routes])
     except ArchdiffError as error:
         return noting(f"The newest release was not tried: {error}")

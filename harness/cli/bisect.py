@@ -19,6 +19,6 @@ def bisect(arguments: Namespace) -> int:
     wishes = Wishes(feed_of(arguments), Bar(arguments.rtol, arguments.atol))
     model = bisecting.read_model(arguments.case, wishes)
     selection = select(Namespace(**vars(arguments), no_known=True), default_arch=bisecting.usual_arch(model))
-    result = bisecting.bisect(model, selection, wishes, folder, arguments.all)
+    result = bisecting.bisect(model, selection, wishes, folder, arguments.all, confined=not arguments.arch)
     print("\n".join([*bisection.lines(result), f"Report: {folder / bisection.FILE}"]))
     return 0 if result.judged else HarnessError.exit_status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rich.console import Console
@@ -29,8 +30,8 @@ def images(arguments: Namespace) -> int:
         saving = arguments.action == "save"
         for line in upkeep.save(settings, targets, path) if saving else transfer.load(path, settings, Display()):
             print(line)
-    elif arguments.action == "build":
-        for line, fine in upkeep.build(select(arguments)):
+    elif arguments.action in ("build", "refresh"):
+        for line, fine in upkeep.build(select(arguments)) if arguments.action == "build" else _refresh(arguments):
             print(line)
             status = status if fine else Unavailable.exit_status
     elif arguments.action == "prune":
@@ -39,6 +40,13 @@ def images(arguments: Namespace) -> int:
     else:
         _list(ImageStore(settings, Display()))
     return status
+
+
+def _refresh(arguments: Namespace) -> Iterator[tuple[str, bool]]:
+    selection = select(arguments, default_arch="all")
+    if selection.matrix.pins:
+        raise UsageError("A named release stays as it is. Refresh without one, or `archdiff images prune --all`.")
+    return upkeep.refresh(selection.settings, selection.matrix.targets, selection.matrix.runtimes)
 
 
 def _list(store: ImageStore) -> None:

@@ -22,6 +22,8 @@ class Architecture:
     """A QEMU CPU model with few vector extensions. A rerun on it shows whether a fault depends on the CPU model."""
     default_cpu: str | None = None
     """Where QEMU's own default is not its most capable model."""
+    has_wheels: bool = False
+    """Whether the runtimes' makers publish wheels for it."""
     cpu_aliases: tuple[tuple[str, str], ...] = ()
     """Machines that QEMU cannot be in full, each with a model that has the same vector instructions."""
 
@@ -34,11 +36,21 @@ class Architecture:
         return (self.name, self.debian, *self.aliases)
 
 
-IBM_Z = (("z13", "max,vxeh=off,vxeh2=off"), ("z14", "max,vxeh2=off"), ("z15", "max"))
+IBM_Z = (("z15", "max"),)
 ARCHITECTURES = (
-    Architecture("x86_64", "amd64", "x86_64", "x86_64-linux-gnu", aliases=("x86-64", "x64"), plain_cpu="Nehalem"),
+    Architecture(
+        "x86_64", "amd64", "x86_64", "x86_64-linux-gnu", aliases=("x86-64", "x64"), plain_cpu="Nehalem", has_wheels=True
+    ),
     Architecture("s390x", "s390x", "s390x", "s390x-linux-gnu", byte_order="big", cpu_aliases=IBM_Z),
-    Architecture("aarch64", "arm64", "aarch64", "aarch64-linux-gnu", aliases=("arm64/v8",), plain_cpu="cortex-a53"),
+    Architecture(
+        "aarch64",
+        "arm64",
+        "aarch64",
+        "aarch64-linux-gnu",
+        aliases=("arm64/v8",),
+        plain_cpu="cortex-a53",
+        has_wheels=True,
+    ),
     Architecture("ppc64le", "ppc64el", "ppc64le", "powerpc64le-linux-gnu", plain_cpu="power8", default_cpu="power10"),
     Architecture("riscv64", "riscv64", "riscv64", "riscv64-linux-gnu", plain_cpu="rv64"),
     Architecture("armv7", "armhf", "arm", "arm-linux-gnueabihf", aliases=("arm/v7", "arm", "armv7l", "armv8l")),

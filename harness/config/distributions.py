@@ -35,19 +35,23 @@ class Distribution:
     """What the later ones need, where they declare too little."""
     maven_releases: tuple[str, ...] = ()
     """If Maven has it and not pip, the releases that the adapter was written for. The last is the usual one."""
+    debian: str = ""
+    """Debian's package, whose suites have releases for the architectures without wheels."""
 
     def version(self, text: str) -> Version:
         return MavenVersion(text) if self.maven_releases else Version(text)
 
 
 DISTRIBUTIONS = (
-    Distribution("onnxruntime", ("onnxruntime", "onnxruntime-saver"), ("ml_dtypes",), "1.19"),
-    Distribution("opencv-python-headless", ("opencv",), (), "4.10.0.84"),
+    Distribution(
+        "onnxruntime", ("onnxruntime", "onnxruntime-saver"), ("ml_dtypes",), "1.19", debian="python3-onnxruntime"
+    ),
+    Distribution("opencv-python-headless", ("opencv",), (), "4.10.0.84", debian="python3-opencv"),
     Distribution("tensorflow", ("tensorflow", "tflite-converter", "savedmodel-writer"), ("h5py",), "2.18", "numpy<2.6"),
     Distribution("ai-edge-litert", ("tflite",), (), "1.1"),
     Distribution("apache-tvm", ("tvm", "tvm-compiler"), ("onnx",)),
     Distribution("openvino", ("openvino",), (), "2024.4"),
-    Distribution("h5py", ("h5py",), (), "3.11"),
+    Distribution("h5py", ("h5py",), (), "3.11", debian="python3-h5py"),
 )
 DL4J = Distribution(
     "dl4j",
@@ -62,6 +66,12 @@ DL4J_MODULES = (
 DL4J_IMPORTERS = ("org.nd4j:samediff-import-tensorflow", "org.nd4j:samediff-import-onnx")
 WEB_PACKAGE, WEB_RELEASE = "onnxruntime-web", "1.31.1"
 """What wasm32 runs, unless another release is named. Its control needs a wheel of the same number."""
+
+
+def release_of(debians_version: str) -> Version | None:
+    """None for a candidate or a snapshot."""
+    found = re.fullmatch(r"(?:\d+:)?(\d+(?:\.\d+)*)(?:[+.~](?:dfsg|ds|repack)[\w.]*)?-[^-]+", debians_version)
+    return Version(found[1]) if found else None
 
 
 def find(tool: str | type[Tool]) -> Distribution | None:
@@ -87,6 +97,8 @@ def require(tool: str | type[Tool]) -> Distribution:
 class Pin:
     distribution: Distribution
     version: Version
+    debian_first: bool = False
+    """Whether Debian's build goes before the wheel. A control follows its target in this."""
 
     @classmethod
     def of(cls, tool: str | type[Tool], version: str) -> Pin:

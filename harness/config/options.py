@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-ENGINES = ("auto", "docker", "qemu")
+ENGINES = ("auto", "docker", "podman", "qemu")
 
 
 def positive(text: str) -> int:
@@ -71,7 +71,7 @@ WHERE: dict[str, dict[str, Any]] = {
         "onnxruntime, tensorflow, tflite, tvm, openvino, opencv, h5py, all, dl4j or dl4j-graphrunner; "
         "add a release as in tvm==0.27.0",
     ),
-    "engine": {"type": str.lower, "choices": ENGINES, "help": "default: docker if it answers"},
+    "engine": {"type": str.lower, "choices": ENGINES, "help": "default: docker or podman, if one answers"},
     "settings": {"type": Path, "metavar": "FILE", "help": "default: archdiff.toml, if there is one"},
 }
 HOW: dict[str, dict[str, Any]] = {

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import platformdirs
 from msgspec import Meta
 
+from archdiff.harness.config.addresses import without_credentials
 from archdiff.harness.config.options import ENGINES
 from archdiff.harness.config.userfiles import choose, read_typed, typed
 from archdiff.harness.errors import UsageError
@@ -95,7 +96,7 @@ class Settings:
         self.mirror, self.suite = self.mirror and self.mirror.strip(), self.suite.strip().lower()
         for key, word in (("mirror", self.mirror), ("suite", self.suite)):
             if word is not None and (word.startswith("-") or len(word.split()) != 1):
-                raise UsageError(f"{key} must be one word or address, not {word!r}.")
+                raise UsageError(f"{key} must be one word or address, not {without_credentials(word)!r}.")
         if self.mirror and "://" not in self.mirror:
             raise UsageError("mirror must be an address that starts with http://, https:// or copy://.")
         self.engine = choose("engine", self.engine, ENGINES)

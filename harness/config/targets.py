@@ -63,6 +63,11 @@ class Target:
         return self.arch == WASM32
 
     @property
+    def runs_beside_archdiff(self) -> bool:
+        """Whoever names such a target lets the model into this machine."""
+        return self.is_native or self.is_wasm
+
+    @property
     def is_stock(self) -> bool:
         """Whether it runs in an image that archdiff builds."""
         return not (self.is_native or self.is_wasm or self.build.image or self.build.rootfs or self.build.command)
@@ -80,6 +85,10 @@ class Target:
     def takes_pins(self) -> bool:
         """Your own build is the release that it is."""
         return self.build == Build()
+
+    @property
+    def takes_debians_release(self) -> bool:
+        return bool(self.pin and self.pin.debian_first)
 
     @property
     def is_emulated(self) -> bool:
@@ -109,11 +118,12 @@ class Target:
         return replace(native(), pin=self.pin)
 
     def pinned(self, tool: str | type[Tool], version: str) -> Target:
-        """The same place with that release's wheel. `tool` is a runtime, its name or its wheel's name."""
+        """The same place with that release. `tool` is a runtime, its name or its wheel's name."""
         pin = Pin.of(tool, version)
         if not self.takes_pins:
             raise UsageError(f"{self.name} is your own build, so it cannot run {pin}. Use {self.arch.name} for that.")
-        return replace(self, pin=pin)
+        debian_first = self.is_stock and not self.arch.has_wheels and bool(pin.distribution.debian)
+        return replace(self, pin=replace(pin, debian_first=debian_first))
 
     def for_tool(self, tool: type[Tool]) -> Target:
         """Without a pin that concerns another library, or a C library that a converter cannot use."""

@@ -9,19 +9,22 @@ from archdiff.harness.progress import Display
 
 
 def open_engine(name: str, settings: Settings, display: Display) -> Engine:
-    """`auto` is Docker where an engine answers, and the embedded QEMU otherwise."""
+    """`auto` is Docker or Podman where one answers, and the embedded QEMU otherwise."""
     from archdiff.harness.engines.qemu import QemuEngine
 
     if name != "qemu":
         from archdiff.harness.engines.docker import DockerEngine
 
         try:
-            return DockerEngine(settings, display)
+            engine = DockerEngine(settings, display, name)
         except HarnessError as error:
-            if name == "docker":
+            if name != "auto":
                 raise
             display.say(
-                f"Docker does not answer ({str(error.__cause__)[:200]}), so guests run under the qemu engine, which "
-                "is no sandbox. Choose it with --engine qemu to silence this."
+                f"Docker does not answer, nor does Podman ({error.__cause__}), so guests run under the qemu engine, "
+                "which is no sandbox. Choose it with --engine qemu to silence this."
             )
+        else:
+            display.say(f"Guests run in containers of {engine.daemon}.")
+            return engine
     return QemuEngine()

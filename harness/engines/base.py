@@ -7,8 +7,9 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, cast
 
 from archdiff.harness.images import background
@@ -79,8 +80,15 @@ class Launch:
         return [*(["-cpu", cpu] if cpu else []), *(word for each in variables for word in ("-E", each))]
 
 
+Confine = Callable[[Sequence[str], Mapping[str, str], Collection[Path], Collection[Path]], "Channel"]
+"""Starts a command of this machine in a container, with an environment and the paths that it may read and write."""
+
+
 class Engine(Protocol):
     name: str
+
+    @property
+    def confined(self) -> Confine | None: ...
 
     def start(self, launch: Launch) -> Channel: ...
 

@@ -28,20 +28,25 @@ class PerfMapChannel(ProcessChannel):
 
 class QemuEngine:
     name = "qemu"
+    confined = None
 
     def start(self, launch: Launch) -> Channel:
-        image = launch.image
-        if image.root is None:
-            raise HarnessError(f"The Docker image {image.name} needs the docker engine. Use a rootfs with qemu.")
-        root = str(image.root)
-        if not launch.emulated:
-            prefix = tree.launcher(image.root, image.arch)
-        elif image.outside_qemu:
-            prefix = [str(image.outside_qemu), *launch.qemu_options, "-L", root]
-        else:
-            prefix = [*launch.qemu(root), "-L", root]
-        # A home that not even root can make, or libraries would leave their settings there.
-        env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/proc/no-home", **launch.environment(root)}
-        env[LAUNCHER_VARIABLE] = json.dumps(prefix)
-        channel = PerfMapChannel if launch.perf_map else ProcessChannel
-        return channel([*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env)
+        return (PerfMapChannel if launch.perf_map else ProcessChannel)(*command(launch))
+
+
+def command(launch: Launch) -> tuple[list[str], dict[str, str]]:
+    """The arguments and the environment that run an image's Python where its tree lies."""
+    image = launch.image
+    if image.root is None:
+        raise HarnessError(f"The image {image.name} needs the docker or podman engine. Use a rootfs with qemu.")
+    root = str(image.root)
+    if not launch.emulated:
+        prefix = tree.launcher(image.root, image.arch)
+    elif image.outside_qemu:
+        prefix = [str(image.outside_qemu), *launch.qemu_options, "-L", root]
+    else:
+        prefix = [*launch.qemu(root), "-L", root]
+    # A home that not even root can make, or libraries would leave their settings there.
+    env = {"TMPDIR": tempfile.gettempdir(), "HOME": "/proc/no-home", **launch.environment(root)}
+    env[LAUNCHER_VARIABLE] = json.dumps(prefix)
+    return [*prefix, f"{root}/{image.python.lstrip('/')}", *launch.arguments], env

@@ -13,6 +13,7 @@ from archdiff.harness.errors import UsageError
 from archdiff.harness.images import programs
 
 DROPPED_VECTOR_FEATURE = re.compile(r"doesn't support requested feature: .*\.((?:avx|amx)[\w-]*)")
+OLDER_Z = re.compile(r"z(?!1[5-9])\w")
 CPU_WAS_MADE = "Error while loading"
 REAL_HARDWARE = "or real hardware through a target with a command"
 
@@ -20,6 +21,12 @@ REAL_HARDWARE = "or real hardware through a target with a command"
 def check(target: Target, qemu: Path) -> None:
     """QEMU makes the CPU before it reads the program, so this needs no image."""
     arch, model = target.arch, str(target.cpu).partition(",")[0]
+    if arch.name == "s390x" and OLDER_Z.match(model):
+        raise UsageError(
+            f"QEMU runs a z15's instructions whatever the model, so code that passes on {target.name} could die on "
+            f"that machine. Use s390x, {REAL_HARDWARE}. To run the kernels that a runtime chooses on a z14, hide the "
+            "newer features with s390x:max,vxeh2=off."
+        )
     answer = _output(qemu, "-cpu", str(arch.qemu_cpu(target.cpu)), os.devnull)
     if dropped := DROPPED_VECTOR_FEATURE.findall(answer):
         raise UsageError(

@@ -6,10 +6,11 @@ import importlib.util
 import json
 import os
 import shutil
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,11 @@ from archdiff.harness.config import distributions
 from archdiff.harness.config.distributions import Pin
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
-from archdiff.harness.engines import open_engine
+from archdiff.harness.engines import open_engine, qemu
 from archdiff.harness.engines.base import GUEST_ENV, LIBRARY_VARIABLE, Channel, Engine, Launch
 from archdiff.harness.engines.process import ProcessChannel
-from archdiff.harness.engines.qemu import QemuEngine
 from archdiff.harness.errors import Unavailable
-from archdiff.harness.execution import cpus, warmup
+from archdiff.harness.execution import cpus, this_machine, warmup
 from archdiff.harness.execution.coverage import Coverage, libraries_of
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.session import LOADER, START_SECONDS, Session, StartFailed
@@ -42,6 +42,8 @@ LATER_IMPORTS = b"import copy, ctypes.util, encodings.cp437, tempfile, zipfile, 
 """What repro.py and some models need. The last is missing from some images, which does no harm."""
 INTERPRETERS = {"java": "a JDK of version 11 or later", "node": "Node 18 or later"}
 Place = tuple[Target, type[Tool]]
+Slot = tuple[Target, type[Tool], bool]
+"""A place, and whether it is `native` in a container."""
 
 
 def why_missing(target: Target, tool: type[Tool]) -> str:
@@ -83,7 +85,8 @@ def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
         packages = tool.needs(target.arch.name).debian + target.build.packages
         return Recipe(f"{tool.image}-{jars.version}", target.arch, packages, jars=jars)
     if target.pin:
-        return Recipe(str(target.pin), target.arch, pin=target.pin)
+        packages = tool.needs(target.arch.name).debian + target.build.packages
+        return Recipe(str(target.pin), target.arch, packages, pin=target.pin)
     if target.build.libraries:
         name = f"{target.build.library_runtime}-library"
         return Recipe(name, target.arch, target.build.packages, own_libraries=target.build.libraries)
@@ -117,28 +120,42 @@ class Guests:
         self._relay = background.Relay(display)
         self.images = ImageStore(settings, self._relay)
         self.environments: dict[str, dict[str, Any]] = {}
-        self._sessions: dict[Place, Session | Unavailable] = {}
-        self._prefetched: dict[Place, Future[Guest]] = {}
-        self._spares: dict[Place, Future[Guest]] = {}
+        self._sessions: dict[Slot, Session | Unavailable] = {}
+        self._prefetched: dict[Slot, Future[Guest]] = {}
+        self._spares: dict[Slot, Future[Guest]] = {}
+        self._confines_native = False
         self._pool = background.Pool(PREFETCHES)
 
     @cached_property
     def engine(self) -> Engine:
         return open_engine(self.settings.engine, self.settings, self._relay)
 
+    @contextmanager
+    def confining(self, wanted: bool = True) -> Iterator[None]:
+        """For a user's model: meanwhile the guests on `native` are in containers too, if the engine has any."""
+        before, self._confines_native = self._confines_native, self._confines_native or wanted
+        try:
+            yield
+        finally:
+            self._confines_native = before
+
+    def _slot(self, target: Target, tool: type[Tool]) -> Slot:
+        is_confined = self._confines_native and target.is_native and not issubclass(tool, Relayed)
+        return target.for_tool(tool), tool, is_confined and bool(self.engine.confined)
+
     def prefetch(self, places: Iterable[Place]) -> None:
         """Builds and starts guests in the background, in this order. A failure waits for the call of `session`."""
         for asked, tool in places:
-            place = target, _ = asked.for_tool(tool), tool
+            place = target, _, _ = self._slot(asked, tool)
             if place in self._sessions or place in self._prefetched or why_missing(target, tool):
                 continue
             if not (target.is_native or target.is_wasm or target.build.command):
                 _ = self.engine  # here, so that all threads get the same one
-            self._prefetched[place] = self._pool.submit(self._start, target, tool)
+            self._prefetched[place] = self._pool.submit(self._start, *place)
 
     def session(self, target: Target, tool: type[Tool]) -> Session:
         """A session that has passed its self-check. Raises Unavailable if the tool cannot be had there."""
-        place = target, _ = target.for_tool(tool), tool
+        place = target, _, _ = self._slot(target, tool)
         if place not in self._sessions:
             try:
                 guest = self._prefetched_or_new(place)
@@ -153,7 +170,7 @@ class Guests:
 
     def least_busy(self, target: Target, tool: type[Tool]) -> Session:
         """The tool's session or a second one, which the first call starts in the background."""
-        place, first = (target.for_tool(tool), tool), self.session(target, tool)
+        place, first = self._slot(target, tool), self.session(target, tool)
         if place not in self._spares:
             self._spares[place] = self._pool.submit(self._start, *place)
         return min([*_started([self._spares[place]]), first], key=lambda session: session.unanswered)
@@ -166,19 +183,19 @@ class Guests:
 
     def reached(self, target: Target, tool: type[Tool]) -> dict[str, set[int]]:
         """For each of the tool's libraries, the new instructions since the last call, up to the last reply read."""
-        session = self._sessions.get((target.for_tool(tool), tool))
+        session = self._sessions.get(self._slot(target, tool))
         return session.coverage.take_new() if isinstance(session, Session) and session.coverage else {}
 
     def image(self, target: Target, tool: type[Tool]) -> Image:
         build = target.build
         if target.is_stock:
             return self.images.image(recipe_of(target, tool), lambda image: self._self_check(image, target, tool))
-        qemu = self.images.qemu(target.arch) if target.is_emulated else None
+        emulator = self.images.qemu(target.arch) if target.is_emulated else None
         python = build.python or Image.python
         if build.rootfs:
-            image = own_rootfs(build.rootfs, target.arch, python, qemu)
-            return self.images.self_contained(image) if isinstance(self.engine, QemuEngine) else image
-        return Image(str(build.image), target.arch, None, python=python, outside_qemu=qemu)
+            image = own_rootfs(build.rootfs, target.arch, python, emulator)
+            return self.images.self_contained(image) if self.engine.name == "qemu" else image
+        return Image(str(build.image), target.arch, None, python=python, outside_qemu=emulator)
 
     def close(self) -> None:
         self._pool.close()
@@ -188,7 +205,7 @@ class Guests:
         with ThreadPoolExecutor(8) as pool:  # removing a container takes a moment
             list(pool.map(Session.close, sessions))
 
-    def _prefetched_or_new(self, place: Place) -> Guest:
+    def _prefetched_or_new(self, place: Slot) -> Guest:
         future = self._prefetched.get(place)
         if future is None or future.cancel():  # it was still waiting for a thread
             return self._start(*place)
@@ -198,33 +215,25 @@ class Guests:
             del self._prefetched[place]  # the next call tries again
             raise
 
-    def _start(self, target: Target, tool: type[Tool]) -> Guest:
+    def _start(self, target: Target, tool: type[Tool], is_confined: bool) -> Guest:
         try:
-            session, facts = self._prepare(target, tool)
+            session, facts = self._prepare(target, tool, is_confined)
             hello = session.hello
-        except StartFailed as error:
-            if target.pin:  # one release among many, which says nothing about the others
-                raise Unavailable(f"With {target.pin}, {error}") from error
-            raise
+        except StartFailed as error:  # which says nothing about other runtimes and releases
+            raise Unavailable(f"With {target.pin}, {error}" if target.pin else str(error)) from error
         if target.build.libraries:
             facts["library"] = target.build.libraries[0].name
         cpu = {"cpu_features": session.cpu_features} if session.cpu_features else {}
         return Guest(session, {"arch": target.name, **hello, **cpu, **facts})
 
-    def _prepare(self, target: Target, tool: type[Tool]) -> tuple[Session, dict[str, Any]]:
+    def _prepare(self, target: Target, tool: type[Tool], is_confined: bool) -> tuple[Session, dict[str, Any]]:
         if reason := why_missing(target, tool):
             raise Unavailable(reason)
         if (pin := packages_of(target, tool)) and not target.is_stock:
             entry = self.images.web_package(pin) if target.is_wasm else self.images.jars(pin, target.arch)
-            return self._session(target, tool, _native(None, entry.root)), {"engine": "process"}
-        if target.is_native and target.pin:
-            entry = self.images.pinned_environment(target.pin)
-            facts = {"engine": "process", "wheels": entry.facts["wheels"]}
-            return self._session(target, tool, _native(entry.root)), facts
+            return self._session(target, tool, this_machine.process(None, entry.root)), {"engine": "process"}
         if target.is_native:
-            needed = tool.own_environment
-            folder = self.images.environment(tool.name, needed, releases.OWN_PYTHON.version) if needed else None
-            return self._session(target, tool, _native(folder)), {"engine": "process"}
+            return self._on_native(target, tool, is_confined)
         if target.build.command:
             return self._session(target, tool, lambda: _through_command(target)), {"engine": "command"}
         engine = self.engine
@@ -236,9 +245,23 @@ class Guests:
         launch = replace(_launch(image, target, tool), perf_map=bool(coverage))
         facts = {key: image.facts[key] for key in ("suite", "wheels", "qemu") if image.facts.get(key)}
         asked = ("libc6", *tool.needs(target.arch.name).debian, *target.build.packages)
-        packages = {name: version for name, version in image.facts.get("packages", {}).items() if name in asked}
+        installed = image.facts.get("packages", {})
+        packages = {name: installed[name] for name in installed if any(fnmatchcase(name, each) for each in asked)}
         facts |= {"engine": engine.name, "image": image.name, "packages": packages, "emulated": target.is_emulated}
         return self._session(target, tool, lambda: engine.start(launch), coverage), facts
+
+    def _on_native(self, target: Target, tool: type[Tool], is_confined: bool) -> tuple[Session, dict[str, Any]]:
+        folder: Path | None = None
+        facts: dict[str, Any] = {"engine": self.engine.name if is_confined else "process"}
+        if target.pin:
+            entry = self.images.pinned_environment(target.pin)
+            folder, facts["wheels"] = entry.root, entry.facts["wheels"]
+        elif tool.own_environment:
+            folder = self.images.environment(tool.name, tool.own_environment, releases.OWN_PYTHON.version)
+        if is_confined and (confine := self.engine.confined):
+            self.images.folder.mkdir(parents=True, exist_ok=True)  # a converter's tools come later
+            return self._session(target, tool, this_machine.confined(confine, tool, folder, self.images.folder)), facts
+        return self._session(target, tool, this_machine.process(folder)), facts
 
     def _session(
         self, target: Target, tool: type[Tool], connect: Callable[[], Channel], coverage: Coverage | None = None
@@ -253,14 +276,24 @@ class Guests:
         launch = replace(
             _launch(image, target, tool), emulated=plain.is_emulated, cpu=None, env={"PYTHONDONTWRITEBYTECODE": ""}
         )
-        name, connect = f"{tool.name} on {plain.name}", partial(QemuEngine().start, launch)
-        session = Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
-        try:
-            hello = session.hello
-            session.call(Request("script", "", {"imports.py": LATER_IMPORTS}, timeout=START_SECONDS))
-            return hello
-        finally:
-            session.close()
+
+        def check(connect: Callable[[], Channel]) -> dict[str, Any]:
+            name = f"{tool.name} on {plain.name}"
+            with closing(
+                Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
+            ) as guest:
+                hello = guest.hello
+                guest.call(Request("script", "", {"imports.py": LATER_IMPORTS}, timeout=START_SECONDS))
+                return hello
+
+        argv, env = qemu.command(launch)
+        if (confine := self.engine.confined) and image.root:
+            try:
+                return check(partial(confine, argv, env, (), [image.root]))
+            except Unavailable:  # the engine cannot see the cache
+                if target.is_own:
+                    return {"version": ""}  # its first start in a container checks it
+        return check(partial(ProcessChannel, argv, env))
 
 
 def _started(guests: Iterable[Future[Guest]]) -> list[Session]:
@@ -275,8 +308,8 @@ def _launch(image: Image, target: Target, tool: type[Tool]) -> Launch:
     from archdiff.harness.engines.docker import OUTSIDE_QEMU
 
     # As a container has it. The qemu engine puts its own in its place.
-    qemu = [OUTSIDE_QEMU, *launch.qemu_options] if image.outside_qemu else launch.qemu("")
-    return replace(launch, env={**launch.env, LAUNCHER_VARIABLE: json.dumps(qemu)})
+    prefix = [OUTSIDE_QEMU, *launch.qemu_options] if image.outside_qemu else launch.qemu("")
+    return replace(launch, env={**launch.env, LAUNCHER_VARIABLE: json.dumps(prefix)})
 
 
 def _library_inside(target: Target) -> str:
@@ -287,14 +320,6 @@ def _library_inside(target: Target) -> str:
     if target.is_stock:
         return f"/{tree.place_of(library, target.arch)}"
     return f"/{library.relative_to(rootfs)}" if rootfs and library.is_relative_to(rootfs) else str(library)
-
-
-def _native(packages: Path | None, library: Path | None = None) -> Callable[[], Channel]:
-    argv, env = [sys.executable], {**os.environ, **GUEST_ENV, **({LIBRARY_VARIABLE: str(library)} if library else {})}
-    if packages:
-        env |= {"PYTHONPATH": str(packages), "PYTHONDONTWRITEBYTECODE": ""}
-        argv.append("-S")  # none of archdiff's own packages
-    return lambda: ProcessChannel([*argv, "-c", LOADER], env)
 
 
 def _through_command(target: Target) -> Channel:

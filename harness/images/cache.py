@@ -8,7 +8,7 @@ import shutil
 import stat
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -36,14 +36,20 @@ class Entry:
         return self.folder / "root"
 
 
-def ensure(folder: Path, build: Callable[[Path], dict[str, Any]], display: Display) -> Entry:
-    """The entry in `folder`. If it is missing or damaged, `build` fills an empty root and returns its facts."""
-    if entry := read(folder):
+def ensure(
+    folder: Path, build: Callable[[Path], dict[str, Any]], display: Display, outdated: Container[str] = ()
+) -> Entry:
+    """The entry in `folder`. If it is missing, damaged or `outdated`, `build` fills a root and gives its facts."""
+
+    def current() -> Entry | None:
+        return entry if (entry := read(folder)) and entry.facts["id"] not in outdated else None
+
+    if entry := current():
         return entry
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(folder, display):
-            return read(folder) or _build(folder, build, display)
+            return current() or _build(folder, build, display)
     except OSError as error:
         raise HarnessError(
             f"Cannot build {folder.name} in {folder.parent}: {error.strerror or error}. "
@@ -76,10 +82,11 @@ def locked(folder: Path, display: Display) -> Iterator[None]:
 
 
 def _build(folder: Path, build: Callable[[Path], dict[str, Any]], display: Display) -> Entry:
-    if folder.exists():
+    if folder.exists() and not read(folder):
         display.say(f"The cached {folder.name} is damaged, and will be built again.")
+        remove(folder)
     # Each attempt has its own name: the tools of a killed run may still be writing to its folder.
-    for leftover in [folder, *folder.parent.glob(f"{folder.name}.partial-*")]:
+    for leftover in folder.parent.glob(f"{folder.name}.partial-*"):
         remove(leftover)
     partial = folder.with_name(f"{folder.name}.partial-{uuid.uuid4().hex[:8]}")
     try:
@@ -92,6 +99,7 @@ def _build(folder: Path, build: Callable[[Path], dict[str, Any]], display: Displ
             "bytes": sum(size for size, _, _ in files.values()),
         }
         (partial / MANIFEST).write_text(json.dumps({"version": VERSION, "facts": facts, "files": files}))
+        remove(folder)  # an outdated one stays until its successor is whole
         partial.rename(folder)
     finally:
         remove(partial)

@@ -37,8 +37,8 @@ def install(artifacts: Sequence[str], arch: Architecture, folder: Path, update: 
             programs.run(["mvn", "--batch-mode", "--file", pom, *options, COPY], on_line=on_line)
         except programs.ProgramFailed as error:
             said = next((line for line in error.output.splitlines() if line.startswith("[ERROR]")), error.gist)
-            said = re.sub(r"(?<=://)[^/@\s]*@", "", said)[:700]
-            if re.search("Could not find artifact|was not found in|status: 40[34]", said):
+            said = said[:700]
+            if re.search("Could not find artifact|was not found in|status: 404", said):
                 raise Unavailable(f"Maven cannot get {artifacts[0]} for {platform}. ({said})") from error
             raise HarnessError(
                 f"Cannot fetch {artifacts[0]}. Check the network and Maven's settings. ({said})"

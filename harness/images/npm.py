@@ -30,6 +30,7 @@ def install(name: str, version: str, folder: Path) -> None:
                 listed = f" It has: {', '.join(versions(name))}."
             raise UsageError(f"npm finds no release {version} of {name}.{listed}") from error
         if re.search(r"\bE40[34]\b", error.output):
+            versions(name)  # or a registry that refuses everything would look like one that lacks this release
             raise Unavailable(f"npm cannot get {name} {version}. ({_said(error)})") from error
         raise HarnessError(f"Cannot install {name} {version}. Check the network. ({_said(error)})") from error
     for path in [path for pattern in UNUSED for path in folder.rglob(pattern)]:

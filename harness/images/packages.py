@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from debian.deb822 import Deb822, PkgRelation
@@ -13,6 +14,9 @@ from debian.debian_support import Version, version_compare
 
 NAME = re.compile(rb"^Package: (\S+)", re.M)
 ORDERS = {"<<": (-1,), "<=": (-1, 0), "=": (0,), ">=": (0, 1), ">>": (1,)}
+
+IsSpared = Callable[[str, str], object]
+"""Whether a package is left out, given its name and that of the package that depends on it."""
 
 
 class Unsatisfiable(Exception):
@@ -81,31 +85,41 @@ class PackageList:
         fitting = filter((wish or Wish(name)).fits, map(Package.parse, self._stanzas.get(name, ())))
         return max(fitting, key=lambda package: Version(package.version), default=None)
 
-    def closure(self, names: Iterable[str], is_spared: Callable[[str], object] = lambda name: False) -> list[Package]:
-        """The packages with all that they depend on. Nothing gets installed, so conflicts do not matter."""
-        chosen: dict[str, Package] = {}
-        asked = (name.partition("=") for name in names)
-        plain = deque[tuple[Wish, ...]](
-            (Wish(name, ("=", version) if version else None),) for name, _, version in asked
-        )
-        # A choice waits, since a package that is needed anyway may settle it.
-        choices: deque[tuple[Wish, ...]] = deque()
-        while plain or choices:
-            group = (plain or choices).popleft()
-            if any(wish.fits(package) for wish in group for package in chosen.values()):
-                continue
-            package = self._first_of(group)
-            chosen[package.name] = package
-            for needed in package.depends:
-                if not is_spared(needed[0].name):
-                    (plain if len(needed) == 1 and needed[0].name in self._stanzas else choices).append(needed)
-        return list(chosen.values())
+    def newest_like(self, pattern: str) -> str:
+        """The name of a library's package holds its version, so it is asked for by a pattern."""
+        fitting = [package for name in self._stanzas if fnmatchcase(name, pattern) and (package := self.named(name))]
+        return max(fitting, key=lambda package: Version(package.version)).name if fitting else pattern
 
-    def _first_of(self, group: tuple[Wish, ...]) -> Package:
-        for wish in group:
-            if package := self.named(wish.name, wish):
-                return package
-            for provider in self._providers.get(wish.name, ()):
-                if package := self.named(provider, wish):
-                    return package
-        raise Unsatisfiable(" or ".join(" ".join([wish.name, *(wish.version or ())]) for wish in group))
+    def providing(self, wish: Wish) -> Package | None:
+        if package := self.named(wish.name, wish):
+            return package
+        others = (self.named(name, wish) for name in self._providers.get(wish.name, ()))
+        return next(filter(None, others), None)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stanzas
+
+
+def closure(lists: Sequence[PackageList], names: Iterable[str], is_spared: IsSpared) -> list[Package]:
+    """The packages with all that they depend on, each from the first list in which it fits.
+
+    Nothing gets installed, so conflicts do not matter.
+    """
+    chosen: dict[str, Package] = {}
+    asked = ((lists[0].newest_like(name) if "*" in name else name).partition("=") for name in names)
+    plain = deque[tuple[Wish, ...]]((Wish(name, ("=", version) if version else None),) for name, _, version in asked)
+    # A choice waits, since a package that is needed anyway may settle it.
+    choices: deque[tuple[Wish, ...]] = deque()
+    while plain or choices:
+        group = (plain or choices).popleft()
+        if any(wish.fits(package) for wish in group for package in chosen.values()):
+            continue
+        package = next(filter(None, (each.providing(wish) for each in lists for wish in group)), None)
+        if package is None:
+            raise Unsatisfiable(" or ".join(" ".join([wish.name, *(wish.version or ())]) for wish in group))
+        chosen[package.name] = package
+        for needed in package.depends:
+            if not is_spared(needed[0].name, package.name):
+                is_plain = len(needed) == 1 and any(needed[0].name in each for each in lists)
+                (plain if is_plain else choices).append(needed)
+    return list(chosen.values())

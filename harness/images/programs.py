@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from archdiff.harness.config.addresses import without_credentials
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.images import background
 
@@ -41,7 +42,7 @@ def run(
     ) as process:
         try:
             assert process.stdout
-            for line in _lines(process.stdout.fileno()):
+            for line in map(without_credentials, _lines(process.stdout.fileno())):
                 lines.append(line)
                 on_line(line)
             process.wait()

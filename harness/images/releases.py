@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -36,7 +36,7 @@ FURTHER_PYTHONS = ("3.11", "3.14", "3.9", "3.7")
 
 
 def releases(tool: str | type[Tool], target: Target) -> list[str]:
-    """The final releases that `Target.pinned` can install there, oldest first."""
+    """The final releases that pip, npm or Maven has for the target, oldest first."""
     distribution = distributions.require(tool)
     name = distribution.name
     if not target.takes_pins:
@@ -50,23 +50,28 @@ def releases(tool: str | type[Tool], target: Target) -> list[str]:
     return [str(version) for version in sorted(found) if not version.is_prerelease]
 
 
-def python_for(pin: Pin, arch: Architecture, pythons: Sequence[Python]) -> Python:
-    name, installable = pin.distribution.name, set[Version]()
+def python_for(pin: Pin, arch: Architecture, pythons: Sequence[Python], debians: Collection[Version] = ()) -> Python:
+    """`debians` are the releases that could be had in another way, for the message."""
+    name, installable = pin.distribution.name, {*debians}
     for python in pythons:
-        installable.update(wheels.versions(name, python.pip_options(arch)))
-        if pin.version in installable:
+        if wheels.fits(name, pin.version, python.pip_options(arch)):
             return python
+        installable.update(wheels.versions(name, python.pip_options(arch)))
     final = sorted(version for version in installable if not version.is_prerelease)
     below, above = [each for each in final if each < pin.version], [each for each in final if each > pin.version]
     nearest = " and ".join(map(str, below[-1:] + above[:1]))
     hint = f" The nearest that can be installed: {nearest}." if nearest else ""
     if not _exists(pin):
         raise UsageError(f"pip finds no release {pin.version} of {name}.{hint}")
+    nor = ", and no Debian suite has it there" * bool(debians)
     versions = " or ".join(python.version for python in pythons)
-    raise Unavailable(f"{name} {pin.version} has no wheel for Python {versions} on {arch.name}.{hint}")
+    raise Unavailable(f"{name} {pin.version} has no wheel for Python {versions} on {arch.name}{nor}.{hint}")
 
 
 def _exists(pin: Pin) -> bool:
     commonest = architectures.ARCHITECTURES[0]
     options = (tuple(wheels.platform_options(commonest, python)) for python in FURTHER_PYTHONS)
-    return any(pin.version in wheels.versions(pin.distribution.name, each) for each in options)
+    listings = (wheels.listing(pin.distribution.name, each) for each in options)
+    # OpenCV 5.0.0 is the wheel 5.0.0.93.
+    numbers = (version for each in listings for version in each.fitting | each.yanked)
+    return any(pin.version == each or pin.version.release == each.release[:3] for each in numbers)

@@ -11,15 +11,21 @@ from archdiff.harness.config.architectures import Architecture
 SPARED_PACKAGES = re.compile(
     r"(dpkg|debconf|libc-l10n)$"  # only install scripts use them
     r"|python3-(sympy|coloredlogs)$"  # for onnxruntime's command-line tools
-    r"|libopencv-(?!core|dnn|imgproc)"  # they bring a gigabyte of GUI, video and map libraries
     r"|libglx-mesa0$"  # a graphics driver, with LLVM
 )
+OTHER_OPENCV_MODULES = re.compile(r"libopencv-(?!core|dnn|imgproc)")
+"""They bring a gigabyte of GUI, video and map libraries."""
 SPARED_FILES = re.compile(
     r"usr/share/(doc|man|info|locale|icons|lintian|fonts|proj|gdal)(/|$)|usr/include(/|$)"
     r"|usr/lib/python3/dist-packages/(numpy/(.*/)?tests(/|$)|.*\.pyi$|onnxruntime/capi/libonnxruntime\.so)"
     r"|usr/lib/locale/(?!C\.utf8/).*/LC_COLLATE$"  # nine tenths of the locales' size, and nothing sorts text
 )
 WEAK = 2
+
+
+def is_spared(package: str, by: str) -> bool:
+    """The binding can do without a module of OpenCV, but another module cannot."""
+    return bool(SPARED_PACKAGES.match(package) or (by == "python3-opencv" and OTHER_OPENCV_MODULES.match(package)))
 
 
 def is_wanted(name: str) -> bool:

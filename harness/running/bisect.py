@@ -18,7 +18,7 @@ from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.guests import Guests, why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import Tool
-from archdiff.harness.images.releases import releases
+from archdiff.harness.images.store import ImageStore
 from archdiff.harness.interrupts import undisturbed
 from archdiff.harness.models.collect import Given, find, read_given
 from archdiff.harness.progress import Display
@@ -53,11 +53,14 @@ def usual_arch(model: Model) -> str:
     return model.finding.arch if isinstance(model, StoredCase) and needs_its_place else NATIVE
 
 
-def bisect(model: Model, selection: Selection, wishes: Wishes, folder: Path, everything: bool = False) -> Bisection:
-    """However it ends, the releases that were tried are written down."""
+def bisect(
+    model: Model, selection: Selection, wishes: Wishes, folder: Path, everything: bool = False, confined: bool = False
+) -> Bisection:
+    """However it ends, the releases that were tried are written down. `confined` puts `native` into containers."""
     bisection.claim(folder)
     question, display = _question(model, selection), Display()
-    with contextlib.closing(Guests(selection.settings, display)) as guests:
+    confined = confined or not question.route.target.runs_beside_archdiff
+    with contextlib.closing(Guests(selection.settings, display)) as guests, guests.confining(confined):
         executor, versions = Executor(guests), question.versions
         yardstick, fault = _yardstick(executor, model, question, wishes), None
         if isinstance(model, StoredCase):
@@ -92,16 +95,16 @@ def _question(model: Model, selection: Selection) -> _Question:
     if isinstance(model, StoredCase):
         tool = blamed_tool(route, model.subject.artifact(model.format).format, model.finding.cause)  # type: ignore[assignment]
         met_in = release(model.finding.version)
-    library, versions = distributions.require(tool), releases(tool, target)
+    library, versions = distributions.require(tool), ImageStore(selection.settings, Display()).releases(tool, target)
     if not target.takes_pins:
         raise UsageError(f"{target.name} is your own build, which is one release. Use --arch native.")
     if not versions:
         raise Unavailable(
-            f"pip finds no wheel of {library.name} for {target.name}, so there is no release to try. A fault that the "
-            "control shares can be followed with --arch native."
+            f"{library.name} has no wheel and no Debian package for {target.name}, so there is no release to try. A "
+            "fault that the control shares can be followed with --arch native."
         )
     if target.pin and target.pin.covers(tool) and target.pin.version not in map(library.version, versions):
-        raise UsageError(f"{target.pin} is no final release with a wheel for {target.name}: {', '.join(versions)}.")
+        raise UsageError(f"{target.pin} is no final release that is built for {target.name}: {', '.join(versions)}.")
     exact = wheel_version(target, tool) if target.pin or not met_in else None
     suspects = [
         index

@@ -49,10 +49,12 @@ def check(paths: Sequence[Path], selection: Selection, wishes: Wishes, folder: P
 
 
 def examine(run: Run, given: Given, routes: Sequence[Route], wishes: Wishes) -> Answer:
-    answer, rows = Examination(run.triage, given, routes, wishes, run.review.newest).carry_out()
-    for row in rows:
-        detail = row.answer.reason if row.verdict == "inconclusive" else ""
-        run.record(row.name, CASES, row.trial, row.sighting, row.verdict, detail)
+    with run.guests.confining(not routes[0].target.runs_beside_archdiff):
+        answer, rows = Examination(run.triage, given, routes, wishes, run.review.newest).carry_out()
+        for row in rows:
+            detail = row.answer.reason if row.verdict == "inconclusive" else ""
+            run.record(row.name, CASES, row.trial, row.sighting, row.verdict, detail)
+    run.recorder.report.environments |= run.guests.environments
     return answer
 
 
@@ -76,10 +78,11 @@ class _Checker:
                 groups = given_routes(threaded, target, model.model.format)
             else:
                 groups = stored_routes(self._selection, target, model)
-            given = [
-                evidence.with_circumstances(self._answer(found, model, routes), self._run.executor, routes)
-                for routes in groups
-            ]
+            with self._run.guests.confining(not target.runs_beside_archdiff):
+                given = [
+                    evidence.with_circumstances(self._answer(found, model, routes), self._run.executor, routes)
+                    for routes in groups
+                ]
             # `--runtime all` means those that can be had there.
             given = [each for each in given if each.version or each.blocks or not matrix.all_runtimes] or given[:1]
             reason = "None of the runtimes that were named reads it."

@@ -20,6 +20,7 @@ from archdiff.harness.models.formats import Format
 from archdiff.harness.progress import Display
 from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import CASES, Run, recorded_run
+from archdiff.harness.triage.entries import shipped_entries
 from archdiff.harness.triage.provoke import provoked
 from archdiff.harness.triage.sighting import Sighting
 from archdiff.reports.merge import replay_command
@@ -33,7 +34,8 @@ def replay(path: Path, case: StoredCase, selection: Selection, folder: Path | No
             for target in selection.matrix.targets:
                 for runtime in selection.matrix.runtimes or [runtimes.runtime(case.finding.runtime)]:
                     for route in on_releases(case, target, runtime, selection):
-                        _replay_on(run, case, route)
+                        with run.guests.confining(not target.runs_beside_archdiff):
+                            _replay_on(run, case, route)
         report = run.recorder.report
     report.findings = [replace(each, repeat=_command(path, case, each)) for each in report.findings]
     return report
@@ -82,9 +84,13 @@ def _can_be(case: StoredCase, format: Format) -> bool:
 
 def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting | None]:
     stored, session = case.finding, run.guests.session(route.guest, route.runtime)
-    trial = provoked(run.executor, route, case.subject.artifact(route.format), stored, case.earlier)
-    trial, sighting = run.triage.examine(case.subject, trial, case.precedent)
-    run.record(case.name, CASES, trial, sighting)
+    is_shipped = any(
+        entry.id == stored.id and entry.subjects[0] is case.subject for entry in shipped_entries(stored.runtime)
+    )
+    with run.guests.confining(not (is_shipped or route.target.runs_beside_archdiff)):
+        trial = provoked(run.executor, route, case.subject.artifact(route.format), stored, case.earlier)
+        trial, sighting = run.triage.examine(case.subject, trial, case.precedent)
+        run.record(case.name, CASES, trial, sighting)
     same_route = (route.runtime.name, route.format, route.tuning) == (stored.runtime, case.format, stored.tuning)
     if trial.passed and same_route and (route.target.name == stored.arch or stored.is_shared):
         run.recorder.replayed.add(stored.id)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from archdiff.harness.config import architectures
+from archdiff.harness.config.addresses import without_credentials
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Target
-from archdiff.harness.engines import open_engine
-from archdiff.harness.errors import ArchdiffError, HarnessError
+from archdiff.harness.errors import ArchdiffError
 from archdiff.harness.execution.guests import packages_of, recipe_of
 from archdiff.harness.guest.adapter import CPU, Runtime
 from archdiff.harness.images import cache, maven, npm
@@ -37,15 +37,17 @@ class Square:
 
 
 def machine(settings: Settings) -> list[str]:
+    from archdiff.harness.engines.daemon import connect
+
     try:
-        docker = f"{open_engine('docker', settings, Display()).name} answers"
-    except HarnessError as error:
-        docker = one_line(str(error), 300)
+        containers = f"{connect(settings.engine.replace('qemu', 'auto'), Display())} answers"
+    except ArchdiffError as error:
+        containers = one_line(str(error), 500)
     existing = next(folder for folder in (settings.cache, *settings.cache.parents) if folder.exists())
     return [
         f"archdiff {version('archdiff')} on {architectures.host().name}, Python {sys.version.split()[0]}",
-        f"Engines: {docker}; qemu is always there",
-        f"Images: Debian {settings.suite} from {settings.mirror or 'the default mirror'}",
+        f"Engines: {containers}; qemu is always there",
+        f"Images: Debian {settings.suite} from {without_credentials(settings.mirror or 'the default mirror')}",
         f"Cache: {settings.cache}, with {shutil.disk_usage(existing).free / 1e9:.0f} GB free",
     ]
 

@@ -82,11 +82,14 @@ def _precision(device: str, settings: Mapping[str, str]) -> str:
     if on & {"trt_bf16_enable", "migraphx_bf16_enable"}:
         return "bfloat16"
     off = {name for name, value in settings.items() if value.lower() in ("0", "false")}
-    is_accelerator = device == "openvino" and re.search("GPU|NPU", settings.get("device_type", "").upper())
+    kind = settings.get("device_type", "").upper()  # older releases have the precision in it, as in GPU_FP32
+    is_accelerator = device == "openvino" and re.search("GPU|NPU|_FP16", kind) and "_FP32" not in kind
+    backend = settings.get("backend_type") or Path(settings.get("backend_path", "")).name
+    is_htp = device == "qnn" and "cpu" not in backend.lower()
     if (
         on & {"trt_fp16_enable", "migraphx_fp16_enable"}
         or settings.get("precision", "FP16" if is_accelerator else "").upper() == "FP16"
-        or (device == "qnn" and "enable_htp_fp16_precision" not in off)
+        or (is_htp and "enable_htp_fp16_precision" not in off)
     ):
         return "float16"
     return "tf32" if device == "tensorrt" or (device == "cuda" and "use_tf32" not in off) else "float32"

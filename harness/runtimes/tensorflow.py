@@ -28,6 +28,9 @@ _REACHES_OUTSIDE = re.compile(
     r"|^Debug(?!Gradient)|^ImmutableConst$|^PrintV2$|^LoadAndRemapMatrix$|^GenerateVocabRemapping$"
 )
 """Ops that call Python, or touch files or the network."""
+_READS_A_FILE = re.compile(r"^Restore|^InitializeTableFromTextFile")
+"""A SavedModel's loader needs these for its own variables and assets."""
+_LEADS_OUTSIDE = re.compile(r"^/|://|(^|/)\.\.(/|$)")
 _LAYERS_WITH_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "TensorFlowOpLayer")
 _PURE_FUNCTION = re.compile(
     r"(compat\.v[12]\.)?((math|nn|linalg|image|signal|strings|dtypes|random|__operators__)\.\w+"
@@ -187,9 +190,7 @@ class TensorFlow(_TensorFlowTool, Runtime):
         signature = meta.signature_def[names[0]]
         # The loader takes the first graph that has these tags, and restores and initializes it.
         for graph in meta_graphs:
-            roots = [info.name for other in graph.signature_def.values() for info in other.outputs.values()]
-            roots += [name for nodes in graph.collection_def.values() for name in nodes.node_list.value]
-            _refuse_outside_ops(graph.graph_def, [*roots, graph.saver_def.restore_op_name])
+            _refuse_outside_files(graph)
         session = self._session(job.optimize, job.threads)
         with session.graph.as_default():
             self.tf.compat.v1.saved_model.load(session, list(meta.meta_info_def.tags), str(job.path().parent))
@@ -287,8 +288,39 @@ def _in_session(session: Any, inputs: Mapping[str, str], outputs: Mapping[str, s
     return _Loaded(described, list(outputs), call)
 
 
+def _refuse_outside_files(meta: Any) -> None:
+    """Loading a SavedModel may read its own files, and calling it may read none."""
+    from tensorflow.python.saved_model.loader_impl import get_asset_tensors
+
+    outputs = {name: [info.name for info in each.outputs.values()] for name, each in meta.signature_def.items()}
+    loading = [*outputs.pop(_INITIALIZER, ()), meta.saver_def.restore_op_name]
+    loading += [name for nodes in meta.collection_def.values() for name in nodes.node_list.value]
+    _refuse_outside_ops(meta.graph_def, [name for names in outputs.values() for name in names])
+    assets = {name.partition(":")[0]: os.fsdecode(path) for name, path in get_asset_tensors("", meta).items()}
+    paths = list(assets.values())
+    for root in loading:
+        nodes = list(_reached(meta.graph_def, [root]))
+        _refuse(node for node in nodes if _REACHES_OUTSIDE.search(node.op))
+        if any(_READS_A_FILE.search(node.op) for node in nodes):
+            tensors = (node.attr["value"].tensor for node in nodes if node.op == "Const" and node.name not in assets)
+            paths += [os.fsdecode(text) for each in tensors if len(each.string_val) == 1 for text in each.string_val]
+    if outside := next(filter(_LEADS_OUTSIDE.search, paths), None):
+        raise Declined(f"refused: loading it would read {outside!r}, which is outside the model")
+
+
 def _refuse_outside_ops(graph: Any, roots: Iterable[str]) -> None:
-    """Looks at all that fetching `roots` may run. A SavedModel's own save function is not among that."""
+    _refuse(
+        node for node in _reached(graph, roots) if _REACHES_OUTSIDE.search(node.op) or _READS_A_FILE.search(node.op)
+    )
+
+
+def _refuse(nodes: Iterable[Any]) -> None:
+    for node in nodes:
+        raise Declined(f"refused: the node {node.name!r} ({node.op}) could run code or reach outside the model")
+
+
+def _reached(graph: Any, roots: Iterable[str]) -> Iterator[Any]:
+    """All that fetching `roots` may run. A SavedModel's own save function is not among that."""
     nodes = {node.name: node for node in graph.node}
     bodies = {function.signature.name: function.node_def for function in graph.library.function}
 
@@ -299,8 +331,7 @@ def _refuse_outside_ops(graph: Any, roots: Iterable[str]) -> None:
     pending = [(node, True) for node in take(roots)]
     while pending:
         node, top_level = pending.pop()
-        if _REACHES_OUTSIDE.search(node.op):
-            raise Declined(f"refused: the node {node.name!r} ({node.op}) could run code or reach outside the model")
+        yield node
         if top_level:
             pending += [(source, True) for source in take(node.input)]
         for name in {node.op, *_functions_named(node.attr)} & bodies.keys():

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import glob
 import itertools
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
@@ -15,9 +18,6 @@ from typing import Any
 import numpy as np
 
 from archdiff.harness.guest.adapter import Declined, Job, Needs, Placement, Runtime, Unsupported
-
-DEBIAN_VERSION = "2.14.1"
-"""Debian puts it into the names of the package and of the library."""
 
 _LACKS = re.compile(
     r"Didn't find op for builtin opcode|Op builtin_code out of range|unresolved custom op|Select TensorFlow op"
@@ -71,11 +71,20 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 """The result's type and the arguments' types of each function TfLite<name>."""
 
 
+def _debians_library() -> str:
+    """Its name changes with each release, and an image has no ldconfig to ask."""
+    searched = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    for folder in (*searched, f"{sys.base_prefix}/lib/*", "/usr/local/lib", "/usr/lib/*"):
+        if found := glob.glob(f"{folder}/libtensorflow-lite.so.*"):  # noqa: PTH207
+            return max(found)
+    return "libtensorflow-lite.so"
+
+
 class _Library:
     """The C API, and the messages that it has reported since the last check."""
 
-    def __init__(self, path: str = f"libtensorflow-lite.so.{DEBIAN_VERSION}") -> None:
-        self.c = ctypes.CDLL(path)
+    def __init__(self, path: str = "") -> None:
+        self.c = ctypes.CDLL(path or _debians_library())
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(self.c, f"TfLite{name}")
             function.restype, function.argtypes = result, arguments
@@ -204,7 +213,7 @@ class TFLite(Runtime):
 
     @classmethod
     def needs(cls, arch: str) -> Needs:
-        return Needs(debian=(f"libtensorflow-lite{DEBIAN_VERSION}",))
+        return Needs(debian=("libtensorflow-lite[0-9]*",))
 
     def start(self) -> str:
         self._library = None if find_spec("ai_edge_litert") else _Library()

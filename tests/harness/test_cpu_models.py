@@ -31,8 +31,11 @@ def guests(open_run):
         ("x86_64:Cascadelake-Server", "cannot emulate avx512f"),
         ("x86_64:Haswel", "Unknown CPU model.*Haswell"),
         ("x86_64:Nehalem,nonsense=on", "nonsense"),
-        ("s390x:z16", "Use z13, z14, z15, max"),
-        ("s390x:gen16a", "Use z13, z14, z15, max"),
+        ("s390x:z13", "a z15's instructions whatever the model"),
+        ("s390x:z14-base,vx=on", "a z15's instructions whatever the model"),
+        ("s390x:zEC12", "a z15's instructions whatever the model"),
+        ("s390x:z16", "Use z15, max"),
+        ("s390x:gen16a", "Use z15, max"),
     ],
 )
 def test_a_cpu_that_qemu_cannot_be_is_refused(guests, name, words):
@@ -47,8 +50,7 @@ def heavy(*values):
 @pytest.mark.parametrize(
     ("name", "has", "lacks"),
     [
-        ("s390x:z14", "VXE", "VXE2"),
-        heavy("s390x:z13", "VX", "VXE"),
+        ("s390x:max,vxeh2=off", "VXE", "VXE2"),
         heavy("s390x:z15", "VXE2", ""),
         heavy("x86_64:Haswell", "AVX2", "AVX512F"),
         heavy("ppc64le", "VSX4", ""),

@@ -15,13 +15,13 @@ from archdiff.harness.errors import UsageError
 from archdiff.harness.execution.devices import spelled_for, unless_fallen_back
 from archdiff.harness.execution.messages import Outcome
 from archdiff.harness.execution.routes import Route
-from archdiff.harness.guest.adapter import Placement
+from archdiff.harness.guest.adapter import Placement, split_device
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.precision import computed_in
 from archdiff.harness.models.subject import GraphSubject
 from archdiff.harness.running.plan import Matrix
 from archdiff.harness.runtimes import runtime
-from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
+from archdiff.harness.runtimes.onnxruntime import OnnxRuntime, _precision
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.pipeline import Triage
 
@@ -186,3 +186,23 @@ def test_an_opencl_driver_that_cannot_link_its_kernels_is_refused(tmp_path):
     """Without a container PoCL finds no linker, and still says that each launch went well."""
     ran = archdiff(tmp_path, "run", "--arch=x86_64", "--engine=qemu", "--device=opencl", "--examples=3")
     assert ran.status == 3 and "--engine docker" in " ".join(ran.output.split()), ran.output
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cuda", "tf32"),
+        *((f"cuda:use_tf32={off}", "float32") for off in ("0", "false", "False")),
+        ("tensorrt:trt_fp16_enable=True", "float16"),
+        ("tensorrt:trt_fp16_enable=False", "tf32"),
+        ("openvino", "float32"),
+        ("openvino:device_type=NPU", "float16"),
+        ("openvino:device_type=GPU.1:precision=FP32", "float32"),
+        ("openvino:device_type=GPU_FP32", "float32"),
+        ("qnn", "float16"),
+        ("qnn:enable_htp_fp16_precision=0", "float32"),
+        ("qnn:backend_path=/opt/libQnnCpu.so", "float32"),
+    ],
+)
+def test_a_providers_precision_is_read_as_onnxruntime_reads_it(device, precision):
+    assert _precision(*split_device(device)) == precision

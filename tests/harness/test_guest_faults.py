@@ -119,7 +119,7 @@ def test_a_killed_guest_is_started_again(guest, engine, request):
     guest.suffer("healthy")
     channel = guest.session.channel
     if engine == "docker":
-        request.getfixturevalue("docker_engine")._api.kill(channel.container)
+        request.getfixturevalue("docker_engine").api.kill(channel.container)
     else:
         for pid in [channel.pid, *descendants(channel.pid)]:
             os.kill(pid, signal.SIGKILL)
@@ -131,13 +131,13 @@ def test_a_container_is_confined_and_removed(docker_engine, faulty, open_run):
     run = open_run(engine="docker")
     session = run.guests.session(parse_target("s390x", run.settings), faulty)
     container = session.channel.container
-    facts = docker_engine._api.inspect_container(container)
+    facts = docker_engine.api.inspect_container(container)
     host = facts["HostConfig"]
     assert (host["NetworkMode"], host["Privileged"], host["CapDrop"]) == ("none", False, ["ALL"])
     assert host["ReadonlyRootfs"] and host["Memory"] > 0 and host["PidsLimit"] > 0
     assert facts["Config"]["User"] == "65534:65534" and facts["Config"]["Labels"]["archdiff"] == "guest"
     run.close()
-    assert not docker_engine._api.containers(all=True, filters={"id": container})
+    assert not docker_engine.api.containers(all=True, filters={"id": container})
 
 
 @pytest.mark.parametrize(("fault", "stage"), [("late_heap", "run"), ("late_abort", "load")])

@@ -1,13 +1,12 @@
 """Debian's packages without apt: signatures, checksums, dependencies and unpacking, on a mirror made here."""
 
-import gzip
-import hashlib
 import io
 import tarfile
 from dataclasses import replace
 
 import pysequoia
 import pytest
+from mock_servers import LIST, deb, new_key, publish, tar
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.settings import Settings
@@ -18,7 +17,6 @@ from archdiff.harness.images.debian import Debian
 from archdiff.harness.progress import Silent
 
 S390X = architectures.find("s390x")
-LIST = "main/binary-s390x/Packages.gz"
 PACKAGES = {
     "app": "Depends: other-blas | blas.so, libc (>= 2), fast-blas:any\nPre-Depends: absent | shell",
     "other-blas": "Provides: blas.so",
@@ -29,44 +27,9 @@ PACKAGES = {
 }
 
 
-def tar(members):
-    """Bytes are a file's, and a string is a link's target."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, content in members.items():
-            member = tarfile.TarInfo(name)
-            if isinstance(content, str):
-                member.type, member.linkname, content = tarfile.SYMTYPE, content, b""
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def deb(members):
-    parts = {"debian-binary": b"2.0\n", "control.tar.gz": tar({}), "data.tar.gz": tar(members)}
-    return b"!<arch>\n" + b"".join(
-        f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2)
-        for name, data in parts.items()
-    )
-
-
-def make_mirror(folder, heading="Codename: forky"):
+def make_mirror(folder, heading=""):
     """Returns settings that name it and its key."""
-    key = pysequoia.Tsk.generate("Mirror <mirror@example.org>")
-    public = bytes(key.extract_certificate())
-    (folder / "dists/forky" / LIST).parent.mkdir(parents=True)
-    (folder / "key.gpg").write_bytes(public)
-    stanzas = []
-    for name, relations in {**PACKAGES, "debian-archive-keyring": "Section: misc"}.items():
-        data = deb({f"./usr/lib/{name}": name.encode(), f"./usr/share/keyrings/{name}.gpg": public})
-        (folder / f"{name}.deb").write_bytes(data)
-        file = f"Filename: {name}.deb\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}"
-        stanzas.append(f"Package: {name}\nVersion: 2\n{relations}\n{file}\n")
-    listed = gzip.compress("\n".join(stanzas).encode())
-    (folder / "dists/forky" / LIST).write_bytes(listed)
-    release = f"{heading}\nSHA256:\n {hashlib.sha256(listed).hexdigest()} {len(listed)} {LIST}\n"
-    signed = pysequoia.sign(key.signer(), release.encode(), mode=pysequoia.SignatureMode.CLEAR)
-    (folder / "dists/forky/InRelease").write_bytes(signed)
+    publish(folder, new_key(folder), PACKAGES, heading=heading)
     return Settings(mirror=f"copy://{folder}", keyring=folder / "key.gpg")
 
 
@@ -91,7 +54,7 @@ def test_what_cannot_be_installed(settings, name, lacking):
         extract(settings, name)
 
 
-@pytest.mark.parametrize("name", ["libc.deb", f"dists/forky/{LIST}"])
+@pytest.mark.parametrize("name", ["pool/libc_2_forky.deb", f"dists/forky/{LIST}"])
 def test_a_changed_file_is_refused(settings, tmp_path, name):
     (tmp_path / name).write_bytes(deb({"./usr/lib/libc": b"changed"}))
     with pytest.raises(HarnessError, match="checksum is not the signed one"):

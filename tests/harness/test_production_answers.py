@@ -80,7 +80,8 @@ def test_the_answers_on_this_machine(answer_to, name):
 @pytest.mark.parametrize("name", [name for name in TRUTH if name not in ON_NATIVE])
 def test_the_answers_on_guests(tmp_path, name):
     truth = TRUTH[name]
-    ran = archdiff(tmp_path, "check", ANSWERS / name, *truth["args"].format(dir=ANSWERS / name).split())
+    options = truth["args"].format(dir=ANSWERS / name).split()
+    ran = archdiff(tmp_path, "check", ANSWERS / name, *options, env={"ARCHDIFF_TRY_NEWEST": "true"})
     (answer,) = ran.report["answers"]
     assert answer["answer"] in truth["answers"] and answer["cause"] == truth.get("cause", answer["cause"]), ran.output
     cures = {"openvino_default_f16": "'f32'", "opencv_default_winograd": "enableWinograd(False)"}

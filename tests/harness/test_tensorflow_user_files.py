@@ -126,3 +126,32 @@ def test_a_broken_file_is_an_error_and_not_unsupported(job):
         started(TensorFlow).load(job("graphdef", {"model.pb": b""}))
     with pytest.raises(ValueError):
         started(TFLite).load(job("tflite", {"model.tflite": b"not a flatbuffer"}))
+
+
+def test_a_frozen_graph_that_reads_a_checkpoint_is_refused(job):
+    files = frozen(
+        lambda x: tf.raw_ops.RestoreV2(prefix="other", tensor_names=["w"], shape_and_slices=[""], dtypes=[x.dtype])
+    )
+    with pytest.raises(Unsupported, match="RestoreV2"):
+        run(TensorFlow, job("graphdef", files, {"x": X}))
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_a_saved_models_table_is_read_only_from_its_assets(job, tmp_path, is_its_own):
+    (words := tmp_path / "words.txt").write_text("-2\n1\n")
+    module, index = tf.Module(), tf.lookup.TextFileIndex
+    reader = tf.lookup.TextFileInitializer(str(words), tf.int64, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+    module.table = tf.lookup.StaticHashTable(reader, -1)
+    if not is_its_own:
+        reader._filename = str(words)
+        del reader._self_unconditional_checkpoint_dependencies[:]
+    signature = [tf.TensorSpec((None, 3), name="x")]
+    module.call = tf.function(lambda x: module.table.lookup(tf.cast(x, tf.int64)), signature, autograph=False)
+    tf.saved_model.save(module, str(folder := tmp_path / "saved"), signatures=module.call)
+    paths = [folder / "saved_model.pb", *folder.glob("*/*")]
+    loading = job("savedmodel", {str(path.relative_to(folder)): path.read_bytes() for path in paths}, {"x": X})
+    if is_its_own:
+        assert run(TensorFlow, loading)[0].tolist() == [[0, -1, -1], [1, -1, -1]]
+    else:
+        with pytest.raises(Unsupported, match=r"words\.txt.*outside the model"):
+            run(TensorFlow, loading)

@@ -37,7 +37,8 @@ def selected(*runtime, arch="native", **more):
 @pytest.fixture(scope="module")
 def side_by_side(tmp_path_factory):
     folder, releases = tmp_path_factory.mktemp("releases"), f"onnxruntime=={RIGHT},onnxruntime=={WRONG}"
-    return archdiff(folder, "check", PADDED, "--arch=native", "--runtime", releases, "--threads=1", "--no-known")
+    options = ("--arch=native", "--runtime", releases, "--threads=1", "--no-known")
+    return archdiff(folder, "check", PADDED, *options, env={"ARCHDIFF_TRY_NEWEST": "true"})
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_what_names_no_release(word):
 @pytest.fixture
 def bisected(monkeypatch, tmp_path):
     """Among three releases, so that no more need to be installed."""
-    monkeypatch.setattr(bisecting, "releases", lambda tool, target: [RIGHT, WRONG, FIXED])
+    monkeypatch.setattr(bisecting.ImageStore, "releases", lambda store, tool, target: [RIGHT, WRONG, FIXED])
 
     def bisect(path, *runtime):
         bisecting.bisect(bisecting.read_model(path, Wishes()), selected(*runtime), Wishes(), tmp_path / "report")
@@ -139,17 +140,17 @@ def test_bisect_takes_one_release_to_start_from(bisected):
 
 
 def test_the_newest_release_is_remembered_and_needs_no_index(open_run, case, monkeypatch, tmp_path):
-    stored, executor = read_case(case), open_run().executor
+    stored, executor = read_case(case), open_run(try_newest=True).executor
     route = Route(ONNXRUNTIME, native().pinned(ONNXRUNTIME, WRONG), stored.format)
     trial = executor.run(route, stored.subject.artifact(stored.format))
     sighting = Sighting(replace(stored.finding, newest="", fixed_in_newest=None), stored.subject, trial)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    wheels.versions.cache_clear()
+    wheels.listing.cache_clear()
     try:
         assert Newest(executor).judged(sighting).fixed_in_newest
-        offline = Newest(open_run(cache=tmp_path).executor).judged(sighting)
+        offline = Newest(open_run(cache=tmp_path, try_newest=True).executor).judged(sighting)
     finally:
-        wheels.versions.cache_clear()
+        wheels.listing.cache_clear()
     assert offline.fixed_in_newest is None and offline.newest.startswith("Not tried: pip could not list")
     assert not Newest(open_run(try_newest=False).executor).judged(sighting).newest
     assert not Newest(executor).judged(replace(sighting, finding=replace(sighting.finding, shared=False))).newest
