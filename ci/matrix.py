@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
+RUN, SWEEP, CASES = "run", "sweep", "cases"
 _KEYS = {"version": int, "seconds": int, "entry": list}
 _ENTRY_KEYS = {"arch": str, "producer": str, "shards": int, "required": list, "only_required": bool, "device": str}
 _ENTRY_KEYS |= {"family": str, "label": str}
@@ -23,7 +24,7 @@ class MatrixError(Exception):
 class Entry:
     arch: str
     required: Sequence[str]
-    """The runtimes that must give results."""
+    """The runtimes that must give results, each with a release or without."""
     producer: str = ""
     shards: int = 1
     only_required: bool = False
@@ -32,6 +33,10 @@ class Entry:
     family: str = ""
     label: str = ""
     """Tells its jobs from those of another entry for the same place."""
+
+    @property
+    def runtimes(self) -> list[str]:
+        return [name.partition("==")[0] for name in self.required]
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,13 @@ class Job:
     def name(self) -> str:
         return f"{self.group}-{self.shard}"
 
-    def arguments(self, seconds: float, seed: int) -> list[str]:
-        """For `archdiff run`."""
+    @property
+    def parts(self) -> dict[str, str]:
+        """The folder for each step's report. A family narrows all of the job, and a case names its own producer."""
+        steps = [RUN] if self.entry.family else [RUN, SWEEP] if self.entry.producer else [RUN, SWEEP, CASES]
+        return {step: self.name if step == RUN else f"{self.name}-{step}" for step in steps}
+
+    def command(self, step: str, seconds: float, seed: int) -> list[str]:
         entry = self.entry
         options = {
             "arch": entry.arch,
@@ -60,10 +70,14 @@ class Job:
             "device": entry.device,
             "family": entry.family,
             "shard": f"{self.shard}/{entry.shards}",
-            "time": f"{seconds:g}",
             "seed": str(seed),
         }
-        return [*(f"--{option}={value}" for option, value in options.items() if value), "--remember"]
+        start = {
+            RUN: ["archdiff", "run", f"--time={seconds:g}", "--remember"],
+            SWEEP: ["archdiff", "sweep"],
+            CASES: ["pytest", "-q", "--pyargs", "archdiff.cases", "-k", "test_case", "--all-cases"],
+        }
+        return [*start[step], *(f"--{option}={value}" for option, value in options.items() if value)]
 
 
 @dataclass(frozen=True)
@@ -83,10 +97,10 @@ class Matrix:
     def narrowed(self, archs: Sequence[str], runtimes: Sequence[str], shards: int | None) -> Matrix:
         """An empty list keeps everything. An entry stays only if its producer is among `archs` too."""
         _check_names("architecture", archs, [entry.arch for entry in self.entries])
-        _check_names("runtime", runtimes, [name for entry in self.entries for name in entry.required])
+        _check_names("runtime", runtimes, [name for entry in self.entries for name in entry.runtimes])
         kept = []
         for entry in self.entries:
-            required = [name for name in entry.required if not runtimes or name in runtimes]
+            required = [name for name in entry.required if not runtimes or name.partition("==")[0] in runtimes]
             if required and (not archs or {entry.arch, entry.producer or entry.arch} <= set(archs)):
                 only = entry.only_required or bool(runtimes)
                 kept.append(replace(entry, required=required, only_required=only, shards=shards or entry.shards))
@@ -103,6 +117,8 @@ def read_matrix(path: Path) -> Matrix:
         _check_table(table, _KEYS, needed=_KEYS)
         for entry in table["entry"]:
             _check_table(entry, _ENTRY_KEYS, needed=("arch", "required"))
+            if "==" in "".join(map(str, entry["required"])) and not entry.get("only_required"):
+                raise MatrixError(f"the entry for {entry['arch']} names a release, so it needs only_required = true")
         matrix = Matrix(table["seconds"], [Entry(**entry) for entry in table["entry"]])
         names = [job.name for job in matrix.jobs]
         if twice := next((name for name in names if names.count(name) > 1), None):

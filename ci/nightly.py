@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -15,8 +16,8 @@ from pathlib import Path
 
 from .matrix import Job, Matrix, MatrixError, read_matrix
 
-# GitHub stops a job's step after its budget and this long for building images and shrinking.
-ALLOWANCE_MINUTES = 90
+# GitHub stops a job's step after its budget and this long for the images, the sweep, the cases and shrinking.
+ALLOWANCE_MINUTES = 180
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,10 +43,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.merge:
         return _merge(matrix, options.report_dir)
     for job in jobs:  # before any of them starts, so that an earlier night can never stand in for one
-        folder.clear(_folder(job, options.report_dir))
+        for name in job.parts.values():
+            folder.clear(options.report_dir / "parts" / name)
     if options.job:
-        status = _run(jobs[0], seconds, seed, options.report_dir)
-        return 0 if status in (0, 1) else 3  # new findings are for the merge to judge
+        return 0 if _run(jobs[0], seconds, seed, options.report_dir) else 3
     try:
         for job in jobs:
             _run(job, seconds, seed, options.report_dir)
@@ -56,7 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     def names(text: str) -> list[str]:
-        return [name.strip() for name in text.split(",") if name.strip()]
+        """A CPU model keeps its features, as in aarch64:max,sme=off."""
+        return [name.strip() for name in re.split(r",(?![\w-]+=)", text) if name.strip()]
 
     def positive_number(text: str) -> int:
         if int(text) < 1:
@@ -66,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tox -e nightly --", description="Runs the matrix and merges its reports.")
     add = parser.add_argument
     add("--time", type=positive_number, metavar="SECONDS", help="each job's budget (default: the matrix's)")
-    add("--seed", type=int, help="default: a new one")
+    add("--seed", type=int, help="default: a new one; the last night's runs that night again")
     add("--arch", type=names, action="extend", default=[], help="only these architectures, as a comma list")
     add("--runtime", type=names, action="extend", default=[], help="only these runtimes, as a comma list")
     add("--shards", type=positive_number, metavar="N", help="the jobs for each entry (default: the matrix's)")
@@ -89,14 +91,17 @@ def _print_plan(jobs: Sequence[Job], seconds: int, seed: int) -> None:
     print(*(f"{name}={value}" for name, value in outputs.items()), sep="\n")
 
 
-def _folder(job: Job, report_dir: Path) -> Path:
-    return report_dir / "parts" / job.name
+def _run(job: Job, seconds: int, seed: int, report_dir: Path) -> bool:
+    """Whether every step ran to its end. New findings are for the merge to judge."""
+    from .gather import baseline
 
-
-def _run(job: Job, seconds: int, seed: int, report_dir: Path) -> int:
-    """The night before is still in `report_dir`, since only the merge replaces it."""
-    baseline = [f"--baseline={report_dir}"] if (report_dir / "results.json").exists() else []
-    return _archdiff("run", *job.arguments(seconds, seed), *baseline, f"--report-dir={_folder(job, report_dir)}")
+    # The night before is still in `report_dir`, since only the merge replaces it.
+    earlier = [f"--baseline={folder}"] if (folder := baseline(report_dir, seed)) else []
+    statuses = [
+        _command(*job.command(step, seconds, seed), *earlier, f"--report-dir={report_dir / 'parts' / name}")
+        for step, name in job.parts.items()
+    ]
+    return set(statuses) <= {0, 1}
 
 
 def _merge(matrix: Matrix, report_dir: Path) -> int:
@@ -109,15 +114,15 @@ def _merge(matrix: Matrix, report_dir: Path) -> int:
     cases = report_dir / "new-cases"
     clear_cases(cases)
     has_new = any(not finding.known for finding in report.findings)
-    if has_new and _archdiff("export", str(report_dir), f"--to={cases}", "--new"):
+    if has_new and _command("archdiff", "export", str(report_dir), f"--to={cases}", "--new"):
         return 3
     return exit_status(report)
 
 
-def _archdiff(*arguments: str) -> int:
+def _command(program: str, *arguments: str) -> int:
     """Runs the command that is installed beside this Python. An interrupted one gets the time to write its report."""
-    print("archdiff", *arguments, flush=True)
-    with subprocess.Popen([Path(sys.executable).with_name("archdiff"), *arguments], start_new_session=True) as process:
+    print(program, *arguments, flush=True)
+    with subprocess.Popen([Path(sys.executable).with_name(program), *arguments], start_new_session=True) as process:
         try:
             return process.wait()
         except KeyboardInterrupt:

@@ -21,6 +21,10 @@ env:
   SECONDS_PER_JOB: ${{ inputs.time }}
   ARCHS: ${{ inputs.arch }}
   RUNTIMES: ${{ inputs.runtime }}
+  BASELINE: |
+    archdiff-report-nightly/results.json
+    archdiff-report-nightly/findings
+    archdiff-report-nightly/run-id
 
 jobs:
   plan:
@@ -33,14 +37,28 @@ jobs:
       week: ${{ steps.plan.outputs.week }}
     steps:
       - uses: actions/checkout@v5
+      # The first attempt sets its baseline aside. A rerun takes that copy, and so never the night's own report.
+      - id: before
+        uses: actions/cache/restore@v4
+        with:
+          path: ${{ env.BASELINE }}
+          key: before-${{ github.run_id }}
+          restore-keys: ${{ github.run_attempt == '1' && 'baseline-' || '' }}
+      - name: Make sure that there is something to set aside
+        run: mkdir -p archdiff-report-nightly && echo "$GITHUB_RUN_ID" > archdiff-report-nightly/run-id
+      - if: steps.before.outputs.cache-hit != 'true'
+        uses: actions/cache/save@v4
+        with:
+          path: ${{ env.BASELINE }}
+          key: before-${{ github.run_id }}
       - id: plan
-        name: Read ci/matrix.toml and draw a seed
+        name: Read ci/matrix.toml
         shell: bash
         env:
-          SEED: ${{ inputs.seed }}
+          SEED: ${{ inputs.seed || github.run_id }}
         run: >-
           python3 -m ci.nightly --plan --arch="$ARCHS" --runtime="$RUNTIMES"
-          ${SEED:+"--seed=$SEED"} ${SECONDS_PER_JOB:+"--time=$SECONDS_PER_JOB"} | tee -a "$GITHUB_OUTPUT"
+          --seed="$SEED" ${SECONDS_PER_JOB:+"--time=$SECONDS_PER_JOB"} | tee -a "$GITHUB_OUTPUT"
 
   run:
     name: ${{ matrix.name }}
@@ -68,11 +86,8 @@ jobs:
           restore-keys: hypothesis-${{ matrix.name }}-
       - uses: actions/cache/restore@v4
         with:
-          path: |
-            archdiff-report-nightly/results.json
-            archdiff-report-nightly/findings
-          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: baseline-
+          path: ${{ env.BASELINE }}
+          key: before-${{ github.run_id }}
       - name: Run
         timeout-minutes: ${{ fromJSON(needs.plan.outputs.minutes) }}
         env:
@@ -107,11 +122,8 @@ jobs:
       - uses: ./.github/actions/set-up
       - uses: actions/cache/restore@v4
         with:
-          path: |
-            archdiff-report-nightly/results.json
-            archdiff-report-nightly/findings
-          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: baseline-
+          path: ${{ env.BASELINE }}
+          key: before-${{ github.run_id }}
       - uses: actions/download-artifact@v5
         with:
           pattern: part-*
@@ -119,13 +131,12 @@ jobs:
           path: archdiff-report-nightly/parts
       - name: Merge, and fail on a new finding or a missing cell
         run: tox -e nightly -- --merge --arch="$ARCHS" --runtime="$RUNTIMES"
-      - if: ${{ !cancelled() }}
+      # A narrowed night lacks the other targets' kernels, and a rerun may be older than the last night.
+      - if: ${{ !cancelled() && github.run_attempt == '1' && !inputs.arch && !inputs.runtime }}
         uses: actions/cache/save@v4
         with:
-          path: |
-            archdiff-report-nightly/results.json
-            archdiff-report-nightly/findings
-          key: baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          path: ${{ env.BASELINE }}
+          key: baseline-${{ github.run_id }}
       - name: Publish the summary
         if: ${{ !cancelled() }}
         run: cat archdiff-report-nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
@@ -137,6 +148,7 @@ jobs:
             archdiff-report-nightly
             !archdiff-report-nightly/parts
             !archdiff-report-nightly/new-cases
+            !archdiff-report-nightly/night-before
           overwrite: true
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
@@ -145,6 +157,29 @@ jobs:
           path: archdiff-report-nightly/new-cases
           if-no-files-found: ignore
           overwrite: true
+
+  publish:
+    needs: merge
+    if: ${{ !cancelled() && vars.PUBLISH_MAP == 'true' && github.event_name == 'schedule' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment: github-pages
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: report
+          path: site
+      - run: cp site/report.html site/index.html
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          name: pages-${{ github.run_attempt }}
+          path: site
+      - uses: actions/deploy-pages@v4
+        with:
+          artifact_name: pages-${{ github.run_attempt }}
 
   matrix-tests:
     runs-on: ubuntu-24.04

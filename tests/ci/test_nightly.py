@@ -10,10 +10,13 @@ from sample_reports import cell, finding, report
 
 from archdiff.harness.config.architectures import ARCHITECTURES
 from archdiff.harness.runtimes import RUNTIMES, runtime
-from archdiff.reports.results import Gap
+from archdiff.reports.results import Gap, Report
 from archdiff.reports.store import Journal, load, save
 
 REPOSITORY = Path(__file__).parents[2]
+sys.path.append(str(REPOSITORY))
+from ci import nightly as driver  # noqa: E402
+
 TWO_SHARDS = 'version = 1\nseconds = 60\n[[entry]]\narch = "s390x"\nshards = 2\nrequired = ["opencv"]\n'
 
 
@@ -30,9 +33,16 @@ def plan(*arguments):
     return outputs | {"jobs": [job["name"] for job in json.loads(outputs["jobs"])]}
 
 
+def with_sweep_and_cases(part):
+    for step in ("sweep", "cases"):
+        save(Report(cells=[cell(runtime="h5py", pass_=1)]), part.with_name(f"{part.name}-{step}"))
+
+
 @pytest.fixture
 def merge(tmp_path):
     def merge():
+        for part in list(tmp_path.glob("parts/s390x-?")):
+            with_sweep_and_cases(part)
         (tmp_path / "matrix.toml").write_text(TWO_SHARDS)
         status = nightly("--merge", "--matrix", tmp_path / "matrix.toml", "--report-dir", tmp_path).returncode
         return status, load(tmp_path)
@@ -140,17 +150,74 @@ def test_a_killed_job_counts_but_fails_the_night(tmp_path, merge):
     assert (status, merged.summary.models, merged.gaps) == (3, 20, [])
 
 
+def steps_of(tmp_path, monkeypatch, job, seed):
+    """The commands that a job starts."""
+    started = []
+    monkeypatch.setattr(driver, "_command", lambda *words: started.append(words) or 0)
+    assert driver.main(["--job", job, "--seed", str(seed), "--report-dir", str(tmp_path)]) == 0
+    return started
+
+
+def test_a_job_draws_models_sweeps_and_replays_every_case(tmp_path, monkeypatch):
+    run, sweep, cases = steps_of(tmp_path, monkeypatch, "s390x-2", 3)
+    assert (run[1], sweep[1], cases[0]) == ("run", "sweep", "pytest") and "--all-cases" in cases
+    assert all({"--arch=s390x", "--shard=2/2", "--seed=3"} <= {*each} for each in (run, sweep, cases))
+
+
+def test_a_job_that_lost_its_sweep_fails_the_night(tmp_path, merge):
+    for shard in (1, 2):
+        save(report(), tmp_path / f"parts/s390x-{shard}")
+    assert merge()[0] == 0
+    (tmp_path / "parts/s390x-2-sweep/results.json").unlink()
+    assert nightly("--merge", "--matrix", tmp_path / "matrix.toml", "--report-dir", tmp_path).returncode == 3
+
+
+def test_a_night_that_is_run_again_is_not_its_own_baseline(tmp_path, merge, monkeypatch):
+    def night(seed, id):
+        for shard in (1, 2):
+            part = report(finding(id))
+            part.summary.seeds = [seed]
+            save(part, tmp_path / f"parts/s390x-{shard}")
+        merge()
+
+    def excused(seed):
+        steps = steps_of(tmp_path, monkeypatch, "native-1", seed)
+        (named,) = {"".join(word for word in each if word.startswith("--baseline=")) for each in steps}
+        return [each.id for each in load(named.partition("=")[2]).findings] if named else []
+
+    night(1, "first")
+    assert (excused(1), excused(2)) == ([], ["first"])
+    for _ in range(2):
+        night(2, "second")
+        assert (excused(2), excused(3)) == (["first"], ["second"])
+
+
+def test_a_cpu_model_keeps_its_features_and_a_release_its_runtime():
+    sve = "aarch64:max,sme=off,sve-default-vector-length=16"
+    assert len(plan("--arch", f"armv7,{sve}", "--runtime", "onnxruntime")["jobs"]) == 2
+
+
 NATIVE = ("--arch", "native", "--runtime", "onnxruntime", "--shards", 1)
 
 
 def test_a_short_night_runs_and_records_its_seed(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCHDIFF_CACHE", str(tmp_path / "cache"))
     save(report(finding("last-night")), tmp_path / "parts/native-1/jobs/0")
-    night = nightly(*NATIVE, "--time", 1, "--seed", 5, "--report-dir", tmp_path)
+    entry = 'arch = "native"\nrequired = ["onnxruntime"]\nfamily = "reshape-pad"'
+    (tmp_path / "matrix.toml").write_text(f"version = 1\nseconds = 60\n[[entry]]\n{entry}")
+    night = nightly(*NATIVE, "--matrix", tmp_path / "matrix.toml", "--time", 1, "--seed", 5, "--report-dir", tmp_path)
     merged = load(tmp_path)
     assert night.returncode == int(any(not entry.known for entry in merged.findings)), night.stdout + night.stderr
     assert (merged.summary.seeds, merged.summary.complete) == ([5], True)
     assert "last-night" not in [entry.id for entry in merged.findings]
+
+
+@pytest.mark.matrix
+def test_a_night_has_the_map_and_every_case(tmp_path):
+    night = nightly(*NATIVE, "--time", 1, "--report-dir", tmp_path)
+    merged = load(tmp_path)
+    assert night.returncode in (0, 1) and merged.kernels, night.stdout + night.stderr
+    assert len([each for each in merged.findings if each.known]) > 20
 
 
 def test_a_new_finding_fails_the_night_and_is_exported(tmp_path):
@@ -163,6 +230,7 @@ def test_a_new_finding_fails_the_night_and_is_exported(tmp_path):
         onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([-3, 3])), data / name)
     check = ["check", str(data.parent), *NATIVE[:4], "--report-dir", str(tmp_path / "night/parts/native-1")]
     assert subprocess.run([Path(sys.executable).with_name("archdiff"), *check], capture_output=True).returncode == 1
+    with_sweep_and_cases(tmp_path / "night/parts/native-1")
     for _ in range(2):  # the second night replaces the first one's cases
         assert nightly("--merge", *NATIVE, "--report-dir", tmp_path / "night").returncode == 1
     (case,) = (tmp_path / "night/new-cases").iterdir()
