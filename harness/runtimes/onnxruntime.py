@@ -158,19 +158,10 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
 
     @classmethod
     def usage(cls, job: Job) -> str:
-        set_up = cls.code_for(job.format, job.optimize, {"threads": job.threads}).splitlines()[:-1]
-        session = f'onnxruntime.InferenceSession({next(iter(job.files))!a}, options, ["CPUExecutionProvider"])'
-        run = f"outputs = session.run({list(job.outputs)!a}, inputs)"
-        return "\n".join(
-            [
-                'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
-                "import onnxruntime",
-                "",
-                *set_up,
-                f"session = {session}",
-                run,
-            ]
-        )
+        dtypes = {name: data.dtype.name for name, data in job.inputs.items() if isinstance(data, np.ndarray)}
+        if any(re.search("int[24]$|float4", dtype) for dtype in (*dtypes.values(), *job.output_dtypes)):
+            return ""  # they would have to be packed
+        return "\n".join([*_lines_that_load(job, []), *_lines_that_run(job, dtypes)])
 
     @classmethod
     def device_named(cls, spelling: str) -> str:
@@ -235,6 +226,34 @@ class OnnxRuntime(OnnxRuntimeLibrary, Runtime):
         return {"inputs": inputs, "outputs": [value.name for value in session.get_outputs()]}
 
 
+def _lines_that_load(job: Job, set_up: list[str]) -> list[str]:
+    lines = ['os.environ["ORT_DISABLE_TELEMETRY"] = "1"', "import onnxruntime", ""]
+    lines += [*OnnxRuntime.code_for(job.format, job.optimize, {"threads": job.threads}).splitlines()[:-1], *set_up]
+    (name, settings), providers = job.device, '"CPUExecutionProvider"'
+    if name != CPU:
+        found = f"each.lower() == {name + 'executionprovider'!a}"
+        lines.append(f"(provider,) = [each for each in onnxruntime.get_available_providers() if {found}]")
+        providers = f"(provider, {settings!a}), {providers}"
+    return [*lines, f"session = onnxruntime.InferenceSession({next(iter(job.files))!a}, options, [{providers}])"]
+
+
+def _lines_that_run(job: Job, dtypes: Mapping[str, str]) -> list[str]:
+    numbers = {name: number for number, name in NARROW_TYPES.items()}
+    if not numbers.keys() & {*dtypes.values(), *job.output_dtypes}:
+        return [f"outputs = session.run({list(job.outputs)!a}, inputs)"]
+    lines = ["feeds = {}"]
+    for name, dtype in dtypes.items():
+        data, size = f"inputs[{name!a}]", job.inputs[name].itemsize
+        how = f"_with_onnx_type({data}.view('u{size}'), {numbers[dtype]})" if dtype in numbers else f"({data})"
+        lines.append(f"feeds[{name!a}] = onnxruntime.OrtValue.ortvalue_from_numpy{how}")
+    lines += [f"values, outputs = session.run_with_ort_values({list(job.outputs)!a}, feeds), []"]
+    for index, dtype in enumerate(job.output_dtypes):
+        stored = f"ctypes.string_at(values[{index}].data_ptr(), values[{index}].tensor_size_in_bytes())"
+        narrow = f"np.frombuffer({stored}, ml_dtypes.{dtype}).reshape(values[{index}].shape())"
+        lines.append(f"outputs.append({narrow if dtype in numbers else f'values[{index}].numpy()'})")
+    return lines
+
+
 def _unpacked(tensor: Any) -> np.ndarray:
     try:
         dtype = dtype_named(NARROW_TYPES[tensor.element_type()])
@@ -260,6 +279,18 @@ class OnnxRuntimeSaver(OnnxRuntimeLibrary, Converter):
     """Writes optimized ONNX and .ort files."""
 
     name = "onnxruntime-saver"
+
+    @classmethod
+    def usage(cls, job: Job) -> str:
+        suffix = ".ort" if job.options["to"] == "ort" else ".onnx"
+        set_up = [
+            "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED"
+        ] * job.optimize
+        set_up += [
+            f"saved = tempfile.NamedTemporaryFile(suffix={suffix!a})",
+            "options.optimized_model_filepath = saved.name",
+        ]
+        return "\n".join([*_lines_that_load(job, set_up), "outputs = [saved.read()]"])
 
     def convert(self, job: Job) -> Mapping[str, bytes]:
         name = "model.ort" if job.options["to"] == "ort" else "model.onnx"
