@@ -144,6 +144,10 @@ class Difference:
     """A few wrong elements: index, expected, actual, allowed error."""
     picture: tuple[str, ...] = ()
     """The tensor as rows of at most 64 by 64 marks: "." right, "x" wrong, "?" left out."""
+    manner: str = ""
+    """What the wrong elements are, if they follow a rule, such as "swapped in pairs" or "zero"."""
+    part: str = ""
+    """Where they lie, if at one end of an axis, such as "the last 3 of 19 columns"."""
 
 
 @dataclass(frozen=True, kw_only=True)

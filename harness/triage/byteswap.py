@@ -62,17 +62,33 @@ def _pair(swapped: np.generic, original: np.generic) -> str:
 
 def in_written_files(graph: Graph, files: Mapping[str, bytes]) -> str | None:
     """A dense constant that a producer's file holds with the bytes of its words reversed, and not as it should."""
-    for constant in (each for each in graph.constants if each.encoding != "sparse" and _has_numbers(each.data)):
-        size = constant.data.itemsize
-        little = np.frombuffer(constant.data.tobytes(), f"u{size}").astype(f"<u{size}").tobytes()
-        for word in (each for each in (2, 4, 8) if each >= size > 1 and len(little) >= TELLING_BYTES):
-            # It may swap the elements and then, by a wrong count, wider words. A tail of those is left out.
-            big = np.frombuffer(little, f"u{size}").byteswap().tobytes()
-            whole = len(little) - len(little) % word
-            forms = [np.frombuffer(each[:whole], f"u{word}").byteswap().tobytes() for each in (little, big)]
-            for name, data in files.items():
-                if little not in data and any(form != little[:whole] and form in data for form in forms):
-                    return f"{name} holds the bytes of {constant.name} reversed within words of {word}."
+    for constant in (each for each in graph.constants if each.encoding != "sparse"):
+        if found := _reversed_in(constant.data, files):
+            return f"{found[0]} holds the bytes of {constant.name} reversed within words of {found[1]}."
+    return None
+
+
+def reversed_tensor(graph: Graph, files: Mapping[str, bytes]) -> np.ndarray | None:
+    """The same for any tensor of the graph, be it an attribute."""
+    attributes = (value for node in graph.nodes for value in node.attrs.values() if isinstance(value, np.ndarray))
+    tensors = [*(each.data for each in graph.constants if each.encoding != "sparse"), *attributes]
+    return next((data for data in tensors if _reversed_in(data, files)), None)
+
+
+def _reversed_in(tensor: np.ndarray, files: Mapping[str, bytes]) -> tuple[str, int] | None:
+    """The file's name, and the size of the words."""
+    if not _has_numbers(tensor):
+        return None
+    size = tensor.itemsize
+    little = np.frombuffer(tensor.tobytes(), f"u{size}").astype(f"<u{size}").tobytes()
+    for word in (each for each in (2, 4, 8) if each >= size > 1 and len(little) >= TELLING_BYTES):
+        # It may swap the elements and then, by a wrong count, wider words. A tail of those is left out.
+        big = np.frombuffer(little, f"u{size}").byteswap().tobytes()
+        whole = len(little) - len(little) % word
+        forms = [np.frombuffer(each[:whole], f"u{word}").byteswap().tobytes() for each in (little, big)]
+        for name, data in files.items():
+            if little not in data and any(form != little[:whole] and form in data for form in forms):
+                return name, word
     return None
 
 

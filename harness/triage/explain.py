@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from archdiff.generators.artifact import Bounded
+from archdiff.generators.artifact import Artifact, Bounded
 from archdiff.harness.compare import wrong_elements
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.stack import BEGIN, END
 from archdiff.harness.guest.values import owners
 from archdiff.harness.models.subject import Subject, type_text
+from archdiff.harness.triage.manner import manner_of, part_of
 from archdiff.harness.triage.reruns import Reruns
 from archdiff.reports.results import Difference, Finding
 
@@ -42,7 +43,14 @@ def described(reruns: Reruns, finding: Finding, subject: Subject, trial: Trial, 
         first_wrong_node=finding.first_wrong_node or (first_wrong_node(subject, trial) if is_minimal else ""),
         model=subject.sketch() if subject.size or not finding.model else finding.model,
         differences=differences(trial),
+        optimizer_pass=finding.optimizer_pass or _pass_behind_root_cause(reruns, finding, trial),
     )
+
+
+def _pass_behind_root_cause(reruns: Reruns, finding: Finding, trial: Trial) -> str:
+    """A fault that lies in no op is one finding whichever pass shows it, so only its report names the pass."""
+    is_open = finding.root_cause and trial.route.unoptimized and not trial.route.producer
+    return optimizer_pass(reruns, trial.route, trial) if is_open else ""
 
 
 def first_wrong_node(small: Subject, trial: Trial) -> str:
@@ -60,11 +68,17 @@ def differences(trial: Trial) -> list[Difference]:
             found.append(difference)
         elif (wrong := wrong_elements(expected, actual)).any():
             samples = tuple(_sample(tuple(index), expected, actual) for index in np.argwhere(wrong)[:SAMPLES])
-            picture = _picture(wrong, expected)
-            found.append(
-                replace(difference, wrong=int(wrong.sum()), total=wrong.size, samples=samples, picture=picture)
-            )
-    return found[:MAX_OUTPUTS]
+            counted = replace(difference, wrong=int(wrong.sum()), total=wrong.size, picture=_picture(wrong, expected))
+            manner = manner_of(expected, actual, wrong, _operands(trial.artifact))
+            found.append(replace(counted, samples=samples, manner=manner, part=part_of(wrong)))
+        if len(found) == MAX_OUTPUTS:
+            break
+    return found
+
+
+def _operands(artifact: Artifact) -> list[np.ndarray]:
+    constants = artifact.origin[0].graph.constants if artifact.origin else ()
+    return [*(data for data in artifact.inputs.values() if isinstance(data, np.ndarray)), *(x.data for x in constants)]
 
 
 def _sample(index: tuple[int, ...], expected: Bounded, actual: np.ndarray) -> tuple[str, str, str, str]:

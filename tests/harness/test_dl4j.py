@@ -11,7 +11,8 @@ from toolkit import archdiff
 
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
-from archdiff.harness.casefiles.foreign import file_name, program_for
+from archdiff.harness.casefiles.standalone.judging import reports_what_was_seen
+from archdiff.harness.casefiles.standalone.other_languages import program_for
 from archdiff.harness.config.distributions import DL4J, Pin
 from archdiff.harness.config.settings import load_settings
 from archdiff.harness.config.targets import native, parse_target
@@ -120,11 +121,9 @@ def test_each_importer_runs_real_models(executor, name, format):
 def test_a_wrong_result_comes_with_a_program_that_shows_it(executor):
     """The ONNX importer of 1.0.0-M2.1 multiplies each product of matrices by zero."""
     trial = trial_of(executor, DENSE, "onnx")
-    program = program_for(trial)
     assert trial.verdict == "mismatch" and not trial.outcome.outputs[0].any()
-    assert (
-        program.claim.is_broken_alike("element 0 should be 1, and is 0.0") and "OnnxFrameworkImporter" in program.text
-    )
+    assert "OnnxFrameworkImporter" in program_for(trial)[1]
+    assert [reports_what_was_seen(trial, f"element 0 should be 1, and is {x}") for x in (0.0, 2.0)] == [True, False]
 
 
 @needs_java
@@ -176,8 +175,8 @@ def test_an_unknown_input_name_crashes_graphrunner_and_so_does_the_java_program(
     assert (trial.verdict, trial.outcome.stage, trial.symptom) == ("crash", "run", "SIGSEGV")
     assert "(TF_SessionRun)" in trial.outcome.stderr and "GraphRunner.runTfTensor" in trial.outcome.stderr
     called = replace(trial.artifact, inputs={"no_such_input": trial.artifact.inputs["x"]})
-    text = program_for(replace(trial, artifact=called)).text
-    request = replace(trial.request, type="script", files={file_name(text): text.encode()}, inputs={})
+    name, text = program_for(replace(trial, artifact=called))
+    request = replace(trial.request, type="script", files={name: text.encode()}, inputs={})
     outcome = executor.guests.session(*trial.ran_in).call(request)
     assert outcome.signal == "SIGSEGV" and "(TF_SessionRun)" in outcome.stderr
 

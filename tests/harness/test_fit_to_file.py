@@ -1,26 +1,25 @@
-"""The scripts that go with a finding: they are run when it is saved, and the one in ISSUE.md stands alone."""
+"""The script that goes with a finding: it is run when the case is saved, and a short one stands alone in ISSUE.md."""
 
 import os
 import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 from toolkit import CASES, chain
 
-from archdiff.generators import formats
-from archdiff.generators.draw import Draw
-from archdiff.generators.focus import Focus
+from archdiff.generators.artifact import Bounded
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness import runtimes
-from archdiff.harness.casefiles.pack import pack, runnable_files
+from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.rehearsal import Rehearsal
-from archdiff.harness.casefiles.standalone.building import building
-from archdiff.harness.casefiles.standalone.draft import Draft, draft_of
+from archdiff.harness.casefiles.standalone import drafts
+from archdiff.harness.casefiles.standalone.drafts import Script
 from archdiff.harness.casefiles.stored import read_case
 from archdiff.harness.checking.examination import Wishes
 from archdiff.harness.config.targets import native
@@ -68,53 +67,84 @@ def test_the_script_of_a_real_fault_shows_it(run, tmp_path):
     answer = examine(run, read_given(Found("case", CASES / "int_reciprocal_mul")), [route], Wishes(cures=False))
     finding, issue = run.recorder.findings[answer.finding], run.recorder.cases[answer.finding]["ISSUE.md"].decode()
     assert (finding.repro, finding.repro_misleads) == ("It fails on native.", False)
-    assert "attached" not in issue and all(f"## {each}\n" in issue for each in ("Versions", "Expected", "Actual"))
+    assert "attached" not in issue and "pass `DivMulFusion`" in issue
     script = script_in(issue)
-    assert "Arrays are not equal" in outcome_of(script, tmp_path).stderr
+    assert f"{script}\n".encode() == run.recorder.cases[answer.finding]["repro.py"]
+    assert len(script.splitlines()) < 60 and "import onnx\n" not in script
+    ended = outcome_of(script, tmp_path)
+    assert ended.returncode == 1 and ended.stderr.startswith("Output 0 is wrong: element")
     cured = script.replace("session =", f"{route.runtime.code_for('onnx', False, {}).splitlines()[1]}\nsession =")
     assert outcome_of(cured, tmp_path).returncode == 0
 
 
-def meaning(data):
-    model = onnx.ModelProto.FromString(data)
-    model.ClearField("producer_name")
-    for node in model.graph.node:
-        node.attribute.sort(key=lambda attribute: attribute.name)
-    return model.SerializeToString()
-
-
-def written_by(source, folder, monkeypatch):
-    monkeypatch.chdir(folder)
-    exec(Draft({}, "", source, "").given_files(), {})
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-@pytest.mark.parametrize("format", ["onnx", "onnx-raw", "onnx-typed", "onnx-external", "onnx-sparse"])
-def test_the_script_builds_the_very_model(format, tmp_path, monkeypatch):
-    models = filter(None, (Draw("random", Focus("onnx", 21), f"very/{n}").model() for n in range(25)))
-    for model in models:
-        files = formats.write(model, format).files
-        source = building("onnx", files, has_tensorflow=False)
-        built = written_by(source, tmp_path, monkeypatch)
-        assert "helper.make_node" in source and meaning(built.pop("model.onnx")) == meaning(files["model.onnx"])
-        assert all(built[name] == data for name, data in files.items() if name != "model.onnx")
-
-
-def test_names_stay_text(tmp_path, monkeypatch):
+@pytest.mark.parametrize("source", [drafts.READABLE, drafts.COMPACT])
+def test_literals_give_back_every_file_and_value(source, tmp_path, monkeypatch):
     odd = '\'"""\n```\n\\ \u202e); raise SystemExit #'
-    node = onnx.helper.make_node(odd, [odd], ["y"], odd, **{odd: odd, "lambda": 1})
-    keyword = onnx.helper.make_node("Op", [], [], **{"lambda": 1})
-    graph = onnx.helper.make_graph([node, keyword], odd, [onnx.helper.make_tensor_value_info(odd, 1, [odd])], [])
-    files = {"model.onnx": onnx.helper.make_model(graph).SerializeToString(), "a.prototxt": f'{odd[:9]}"""\n'.encode()}
-    assert written_by(building("onnx", files, has_tensorflow=False), tmp_path, monkeypatch) == files
+    files = {"a/'b\n.onnx": b"\xff\0", "a.prototxt": f"{odd[:4]}\n".encode(), "b.prototxt": b"a: 1\\\n"}
+    numbers = np.array([[0, -1.5, np.inf], [np.nan, 1e-7, 3]])
+    dtypes = "float16", "float32", "float64", "complex64", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2
+    arrays = [*map(numbers.astype, dtypes), np.array([2**63 - 1] * 4 + [0]), np.arange(6).astype(ml_dtypes.int4)]
+    arrays += [np.array(True), np.array(1j), np.zeros((0, 3), np.uint8), np.array([odd] * 5 + ["é"], object)]
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(drafts._program("", source.files(files), f"arrays = [{', '.join(map(source.array, arrays))}]"), names)
+    with names["folder"]:
+        assert {name: Path(name).read_bytes() for name in files} == files
+    for given, got in zip(arrays, names["arrays"], strict=True):
+        assert (got.dtype, got.shape, str(got.tolist())) == (given.dtype, given.shape, str(given.tolist()))
 
 
-@pytest.mark.parametrize("element", [onnx.TensorProto.FLOAT8E5M2, onnx.TensorProto.BFLOAT16, 0, None])
-def test_narrow_tensors_and_damaged_files_keep_their_bytes(element, tmp_path, monkeypatch):
-    tensor = onnx.TensorProto(data_type=element, dims=[2], raw_data=b"\x01\x3c")
-    data = b"\xff" if element is None else onnx.ModelProto(graph={"initializer": [tensor]}).SerializeToString()
-    files = {"model.onnx": data}
-    assert written_by(building("onnx", files, has_tensorflow=False), tmp_path, monkeypatch) == files
+def unary(op, data):
+    return GraphSubject(op, Model.of(Graph((Input("x", data),), (), (Node(op, ("x",), ("y",)),), ("y",))))
+
+
+def reviewed_with(run, subject, *readings, route=None):
+    """The real runtime against readings that are made from the right one."""
+    route = route or Route(runtimes.runtime("onnxruntime"), native(), ONNX)
+    artifact = subject.artifact(route.format)
+    first, *others = artifact.expected
+    trial = run.executor.run(route, replace(artifact, readings=tuple((each(first), *others) for each in readings)))
+    finding = Finding("moved", trial.verdict, "runtime", [], shared=True, **route.place)
+    sighting, script = run.review.of(Sighting(finding, subject, trial))
+    assert (sighting.finding.repro, sighting.finding.repro_misleads) == ("It fails on native.", False)
+    return sighting, script
+
+
+def moved(expected):
+    return replace(expected, value=expected.value + 7)
+
+
+def nearly(expected):
+    """Wrong by less than another element's bound, beside an element that is left out and a NaN."""
+    return Bounded(expected.value + np.array([0, 1e-3, 9, 0]), expected.dtype, np.array([1, 1e-4, np.inf, 0]))
+
+
+@pytest.mark.parametrize(
+    ("data", "readings", "complaint"),
+    [
+        (np.float32([1, 2, 3, np.nan]), [nearly], "element 1 should be 2.001, and is 2.0"),
+        (np.int64([2**62]), [lambda x: replace(x, value=x.value + 1)], f"should be {2**62 + 1}, and is {2**62}"),
+        (np.ones(3, ml_dtypes.bfloat16), [moved], "element 0 should be 8.0, and is 1.0"),
+        (np.array(["a", "é"], object), [lambda x: replace(x, value=x.value[::-1])], "should be é, and is a"),
+        (np.ones(2, "f4"), [lambda x: Bounded(np.ones((1, 2)), x.dtype)], "the shape should be [1, 2], and is [2]"),
+        (np.ones(2, "f4"), [lambda x: replace(x, dtype=np.dtype("f8"))], "dtype should be float64, and is float32"),
+        (np.ones(2, "f4"), [moved, lambda x: moved(moved(x))], "element 0 should be 8.0"),
+        (np.linspace(0, 1, 2000, dtype="f4"), [moved], "element 0 should be 7.0"),
+    ],
+)
+def test_a_short_script_complains_of_each_kind_of_wrong_result(run, data, readings, complaint, tmp_path, monkeypatch):
+    _, script = reviewed_with(run, unary("Identity", data), *readings)
+    assert script.stands_alone and len(script.text.splitlines()) < 60
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    with pytest.raises(SystemExit, match=re.escape(complaint)):
+        exec(script.text, names)
+    names["folder"].cleanup()
+
+
+def test_a_script_passes_a_runtime_that_follows_the_other_reading(run, tmp_path):
+    _, script = reviewed_with(run, unary("Abs", np.ones(2, "f4")), moved, lambda x: moved(moved(x)))
+    assert outcome_of(script.text.replace("inputs)\n", "inputs)\noutputs[0] += 14\n"), tmp_path).returncode == 0
 
 
 def scaled():
@@ -141,23 +171,20 @@ def test_the_script_tells_right_from_wrong(run, pair, tmp_path):
     route = Route(runtimes.runtime(name), native(), FORMATS[format])
     if not run.start(route, route.format.written, required=False):
         pytest.skip(run.recorder.report.gaps[-1].reason)
-    subject = scaled()
-    artifact = subject.artifact(route.format)
-    first, *others = artifact.expected
-    trial = run.executor.run(route, replace(artifact, readings=((replace(first, value=first.value + 7), *others),)))
-    finding = Finding("moved", trial.verdict, "runtime", [], shared=True, **route.place)
-    reviewed, script = run.review.of(Sighting(finding, subject, trial))
-    assert (reviewed.finding.repro, reviewed.finding.repro_misleads) == ("It fails on native.", False)
-    ended = outcome_of(script_in(issue_text(reviewed.finding, {}, script)), tmp_path)
-    assert re.search(r"AssertionError.*absolute difference[ a-z]*: (7\.|6\.9999)", ended.stderr, re.S), ended.stderr
+    sighting, script = reviewed_with(run, scaled(), moved, route=route)
+    ended = outcome_of(script_in(issue_text(sighting.finding, {}, script.name, script.text)), tmp_path)
+    wanted, got = map(float, re.search(r"should be (\S+), and is (\S+)", ended.stderr).groups())
+    assert script.stands_alone and wanted - got == pytest.approx(7, abs=1e-3)
 
 
-def test_a_large_model_has_no_script(run):
-    data = np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
-    subject = GraphSubject("large", Model.of(Graph((Input("x", data),), (), (Node("Abs", ("x",), ("y",)),), ("y",))))
-    route = Route(runtimes.runtime("onnxruntime"), native(), ONNX)
-    assert draft_of(run.executor.run(route, subject.artifact(ONNX))) is None
-    assert draft_of(run.executor.run(route, chain("Abs").artifact(ONNX)))
+def test_the_script_of_a_large_model_is_short_and_reads_its_folder(run, tmp_path):
+    data = np.random.default_rng(0).normal(size=(200, 200)).astype(np.float32)
+    sighting, script = reviewed_with(run, unary("Abs", data), moved)
+    files = pack(sighting, {}, script)
+    write_case(tmp_path / "it's a case", files)
+    assert len(files["repro.py"]) < 2000 and b"python3 repro.py" in files["ISSUE.md"]
+    ended = subprocess.run([sys.executable, tmp_path / "it's a case/repro.py"], capture_output=True, text=True)
+    assert ended.returncode == 1 and ended.stderr.startswith("Output 0 is wrong")
 
 
 @pytest.mark.parametrize("fault", ["wrong", "abort", "raise"])
@@ -168,10 +195,10 @@ def test_a_fault_that_the_usual_api_lacks_keeps_its_attachment(run, faulty, faul
     assert "python3 repro.py" in run.recorder.cases[finding.id]["ISSUE.md"].decode()
 
 
-@pytest.mark.parametrize(("script", "words"), [(b"", "it passes"), (b"import not_there", "ModuleNotFoundError")])
+@pytest.mark.parametrize(("script", "words"), [("", "it passes"), ("import not_there", "ModuleNotFoundError")])
 def test_a_script_that_misleads_is_said_to(run, faulty, script, words):
     sighting = settled(run, Route(faulty, native(), ONNX), chain("Abs", input_name="wrong"))
-    finding = Rehearsal(run.executor, sighting).of_repro(runnable_files(sighting) | {"repro.py": script})
+    finding = Rehearsal(run.executor, sighting).of(Script(script, sighting.trial.ran_in))
     assert finding.repro_misleads and words in finding.repro and "Do not rely" in issue_text(finding, {})
 
 
@@ -182,18 +209,18 @@ def test_a_script_must_fail_on_the_control_only_if_that_shares_the_fault(run, fa
     other = replace(native(), name="other", build=replace(native().build, command=("env",), python=sys.executable))
     sighting = settled(run, Route(faulty, native(), ONNX), chain("Abs", input_name="wrong"))
     trial = replace(sighting.trial, route=Route(faulty, replace(other, named_control=native()), ONNX))
-    moved = replace(sighting, trial=trial, finding=replace(sighting.finding, shared=shared, cause=cause))
-    finding = Rehearsal(run.executor, moved).of_repro(runnable_files(moved))
+    elsewhere = replace(sighting, trial=trial, finding=replace(sighting.finding, shared=shared, cause=cause))
+    finding, _ = Rehearsal(run.executor, elsewhere).best()
     assert finding.repro_misleads == misleads and "the control, native" in finding.repro
 
 
-def test_scripts_run_once_for_a_fault_and_never_for_a_replay(run, faulty, monkeypatch, tmp_path):
-    route, rehearsed, real = Route(faulty, native(), ONNX), [], Rehearsal.of_repro
-    monkeypatch.setattr(Rehearsal, "of_repro", lambda *arguments: rehearsed.append(1) or real(*arguments))
+def test_a_script_is_chosen_once_for_all_sightings_of_a_fault(run, faulty, monkeypatch, tmp_path):
+    route, rehearsed, real = Route(faulty, native(), ONNX), [], Rehearsal.best
+    monkeypatch.setattr(Rehearsal, "best", lambda *arguments: rehearsed.append(1) or real(*arguments))
     sighting, _ = (settled(run, route, chain("Neg", input_name="exit")) for _ in range(2))
+    assert rehearsed == [1]
     write_case(tmp_path / "case", pack(sighting, {}))
     assert run_case(run, read_case(tmp_path / "case"), route)[1].finding.id == sighting.finding.id
-    assert rehearsed == [1]
 
 
 def test_a_case_cannot_make_a_worker_run_a_script(run, faulty, tmp_path):

@@ -12,8 +12,8 @@ from toolchains import needs_node
 from toolkit import CASES, alive, archdiff, chain, descendants, eventually
 
 from archdiff.generators.artifact import Artifact, Bounded
-from archdiff.harness.casefiles.foreign import program_for
-from archdiff.harness.casefiles.repro import repro_text
+from archdiff.harness.casefiles.pack import pack
+from archdiff.harness.casefiles.rehearsal import Rehearsal
 from archdiff.harness.config.distributions import WEB_RELEASE
 from archdiff.harness.config.settings import load_settings
 from archdiff.harness.config.targets import parse_target, parse_targets
@@ -23,8 +23,11 @@ from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.symptoms import same_check
 from archdiff.harness.images.releases import releases
 from archdiff.harness.models.formats import FORMATS
-from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.runtimes import runtime
+from archdiff.harness.triage.sighting import Sighting
+from archdiff.reports.folder import write_case
+from archdiff.reports.results import Finding
 
 ONNX, ONNXRUNTIME = FORMATS["onnx"], runtime("onnxruntime")
 WASM = parse_target("wasm32", load_settings())
@@ -140,20 +143,19 @@ def test_the_scripts_of_a_finding_run_by_themselves(executor, tmp_path):
     packages = executor.guests.images.web_package(WASM.control.pin).root
     (tmp_path / "node_modules").symlink_to(packages / "node_modules")
 
-    def ran(artifact):
-        (tmp_path / "repro.mjs").write_text(program_for(executor.run(ROUTE, artifact)).text)
-        return subprocess.run(["node", "repro.mjs"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    def ran(artifact, is_short=True):
+        trial = executor.run(ROUTE, artifact)
+        finding = Finding("f", trial.verdict, "runtime", [], **ROUTE.place)
+        sighting = Sighting(finding, Subject("model", artifact), trial)
+        files = pack(sighting, {}, Rehearsal(executor, sighting).best()[1] if is_short else None)
+        assert ("repro.mjs" in files) == is_short
+        write_case(tmp_path / "case", files)
+        env = {**os.environ, "TMPDIR": str(tmp_path)}
+        return subprocess.run([sys.executable, "case/repro.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert "element 1 should be 5.0, and is -2" in ran(artifact_of(text, np.array([-1, 5], np.float32), x=x)).stderr
     assert "RuntimeError" in ran(overflowing_division()).stderr
-
-    trial = executor.run(ROUTE, overflowing_division())
-    sets = [{"names": ["a", "b"], "prefix": "input", "layouts": None, "dtypes": ["", ""]}]
-    (tmp_path / "repro.py").write_text(repro_text(trial, "", sets))
-    (tmp_path / "model.onnx").write_bytes(trial.artifact.main_file)
-    np.savez(tmp_path / "tensors.npz", **dict(zip(("input_0", "input_1"), trial.artifact.inputs.values(), strict=True)))
-    env = {**os.environ, "TMPDIR": str(tmp_path)}
-    assert subprocess.run([sys.executable, "repro.py"], cwd=tmp_path, env=env, check=False).returncode == -8
+    assert ran(overflowing_division(), is_short=False).returncode == -8
 
 
 @needs_node

@@ -1,1 +1,1 @@
-"""The script in ISSUE.md, which builds a small model and runs it with nothing but the runtime's usual API."""
+"""Writes a case's script, which needs only numpy and the runtime. `drafts` is the way in."""

@@ -1,4 +1,4 @@
-"""The short program for a fault's report, where the runtime's users write Java or JavaScript."""
+"""The script in Java or JavaScript, for a runtime whose users write that."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from archdiff.harness.casefiles.standalone.judging import JAVA_TYPES
 from archdiff.harness.casefiles.standalone.literals import TooLarge
 from archdiff.harness.compare import wrong_elements
 from archdiff.harness.execution.guests import adapter_on
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.runtimes.dl4j import Dl4jLibrary
-from archdiff.harness.runtimes.onnxruntime_web import OnnxRuntimeWeb, session_options
+from archdiff.harness.runtimes.onnxruntime_web import session_options
 
-MAX_LENGTH, MAX_ELEMENTS = 40_000, 4096
+MAX_BYTES, MAX_ELEMENTS = 1 << 18, 4096
 JAVA = """// Repro.java: run `java -cp 'jars/*' Repro.java`, with the jars of DL4J {version} and nd4j-native-platform.
 import java.io.*;
 import java.nio.file.*;
@@ -33,8 +34,7 @@ import {api};
 public class Repro {{
   public static void main(String[] arguments) throws Exception {{
     Path model = Files.createTempDirectory("repro").resolve("model");
-    byte[] packed = Base64.getDecoder().decode(
-{model});
+    byte[] packed = Base64.getDecoder().decode({model});
     Files.copy(new java.util.zip.GZIPInputStream(new ByteArrayInputStream(packed)), model);
     Map<String, INDArray> inputs = new LinkedHashMap<>();
 {body}
@@ -50,6 +50,24 @@ const unpacked = (text) => new Uint8Array(gunzipSync(Buffer.from(text, "base64")
 ort.env.wasm.numThreads = {threads};
 {body}
 """
+LAUNCHERS = {
+    "Repro.java": """\
+# Runs Repro.java, which finds DL4J's jars through CLASSPATH.
+import os
+from pathlib import Path
+
+os.execvp("java", ["java", Path(__file__).with_name("Repro.java")])
+""",
+    "repro.mjs": """\
+# Runs repro.mjs. First run `npm install onnxruntime-web` in the working folder.
+import os
+from pathlib import Path
+
+os.dup2(os.open(Path(__file__).with_name("repro.mjs"), os.O_RDONLY), 0)
+os.execvp("node", ["node", "--input-type=module"])
+""",
+}
+"""The repro.py beside each."""
 IMPORTERS = "org.nd4j.samediff.frameworkimport"
 JAVA_APIS = {
     "keras": "org.deeplearning4j.nn.modelimport.keras.KerasModelImport",
@@ -57,7 +75,6 @@ JAVA_APIS = {
     "Onnx": f"{IMPORTERS}.onnx.importer.OnnxFrameworkImporter",
     "graphrunner": "org.nd4j.tensorflow.conversion.graphrunner.GraphRunner",
 }
-JAVA_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
 
 @dataclass(frozen=True)
@@ -68,47 +85,16 @@ class Claim:
     aspect: str
     """shape, dtype or values."""
     expected: str | float
-    seen: str | float
     element: int = 0
     error: float = 0.0
 
-    def is_broken_alike(self, message: str) -> bool:
-        """Whether a program's failed assertion reports what the adapter saw, and so fails for the same reason."""
-        said = message.rpartition(" is ")[2].strip()
-        if isinstance(self.seen, str):
-            return said in (self.seen, _java_type(self.seen))
-        is_number = re.fullmatch(r"NaN|-?Infinity|-?[\d.]+([eE][-+]?\d+)?", said)
-        return bool(is_number and np.isclose(float(said), self.seen, rtol=1e-6, atol=0, equal_nan=True))
 
-
-@dataclass(frozen=True)
-class Program:
-    text: str
-    claim: Claim | None
-
-
-def file_name(script: str) -> str:
-    """Of one of these programs, and otherwise empty."""
-    found = re.match(r"// (Repro\.java|repro\.mjs):", script)
-    return found[1] if found else ""
-
-
-def program_for(trial: Trial) -> Program | None:
-    """None if the model is too large, or needs more than one call with plain tensors."""
-    adapter, artifact = adapter_on(*trial.ran_in), trial.artifact
-    if artifact.before or artifact.layouts or not all(isinstance(x, np.ndarray) for x in artifact.inputs.values()):
-        return None
-    try:
-        claim = _claim(trial)
-        if issubclass(adapter, Dl4jLibrary):
-            text = _java(trial, adapter.importer_of(trial.request.format), claim)
-        elif adapter is OnnxRuntimeWeb:
-            text = _javascript(trial, claim)
-        else:
-            return None
-    except TooLarge:
-        return None
-    return Program(text, claim) if len(text) <= MAX_LENGTH else None
+def program_for(trial: Trial) -> tuple[str, str]:
+    """Its file's name and its text, for one call with plain tensors. Raises TooLarge."""
+    adapter, claim = adapter_on(*trial.ran_in), _claim(trial)
+    if issubclass(adapter, Dl4jLibrary):
+        return "Repro.java", _java(trial, adapter.importer_of(trial.request.format), claim)
+    return "repro.mjs", _javascript(trial, claim)
 
 
 def _claim(trial: Trial) -> Claim | None:
@@ -119,25 +105,27 @@ def _claim(trial: Trial) -> Claim | None:
         raise TooLarge
     expected, actual = trial.artifact.expected[index], outputs[index]
     if aspect == "shape":
-        wanted, seen = (str(list(each.shape)).replace(" ", "") for each in (expected, actual))
-        return Claim(index, aspect, wanted, seen)
+        return Claim(index, aspect, str(list(expected.shape)).replace(" ", ""))
     if aspect == "dtype":
-        return Claim(index, aspect, expected.dtype.name, actual.dtype.name)
+        return Claim(index, aspect, expected.dtype.name)
     if actual.dtype.kind not in "fiub":
         raise TooLarge
     at = int(wrong_elements(expected, actual).argmax())
     error = 0.0 if expected.error is None else float(np.broadcast_to(expected.error, expected.shape).flat[at])
-    return Claim(index, aspect, float(expected.value.flat[at]), float(actual.flat[at]), at, error)
+    return Claim(index, aspect, float(expected.value.flat[at]), at, error)
 
 
-def _base64(data: bytes, indent: int) -> str:
-    lines = textwrap.wrap(base64.b64encode(gzip.compress(data, mtime=0)).decode()[:MAX_LENGTH], 104)
-    return " +\n".join(f'{" " * indent}"{line}"' for line in lines)
+def _base64(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise TooLarge
+    return f'"{base64.b64encode(gzip.compress(data, mtime=0)).decode()}"'
 
 
 def _listed(words: Iterable[str], indent: int) -> str:
+    """A long list stays on one line, which a reader can pass over."""
     text, margin = ", ".join(words), " " * indent
-    return text if len(text) < 50 else "\n" + textwrap.fill(text, 116, initial_indent=margin, subsequent_indent=margin)
+    is_wrapped = 50 <= len(text) < 600
+    return "\n" + textwrap.fill(text, 116, initial_indent=margin, subsequent_indent=margin) if is_wrapped else text
 
 
 def _number(value: float | np.generic, owner: str, suffix: str = "") -> str:
@@ -199,7 +187,7 @@ def _java(trial: Trial, importer: str, claim: Claim | None) -> str:
         else:
             actual, holds = "output.dataType()", f"actual == DataType.{_java_type(claim.expected)}"
         lines += [f"var actual = {actual};", f"if (!({holds})) {{", f"  throw new AssertionError({_says(claim)});", "}"]
-    model, body = _base64(next(iter(trial.request.files.values())), 8), textwrap.indent("\n".join(lines), " " * 4)
+    model, body = _base64(next(iter(trial.request.files.values()))), textwrap.indent("\n".join(lines), " " * 4)
     return JAVA.format(version=re.sub(r"[^\w.-]", "", trial.version), api=JAVA_APIS[importer], model=model, body=body)
 
 
@@ -225,10 +213,10 @@ def _javascript_tensor(data: np.ndarray) -> str:
 def _javascript(trial: Trial, claim: Claim | None) -> str:
     request, artifact = trial.request, trial.artifact
     (_, model), *external = request.files.items()
-    lines = [f"const model = unpacked(\n{_base64(model, 2)});"]
+    lines = [f"const model = unpacked({_base64(model)});"]
     lines.append(f"const options = {json.dumps(session_options(request.optimize, request.options))};")
     if external:
-        files = (f"{{ path: {json.dumps(name)}, data: unpacked(\n{_base64(data, 2)}) }}" for name, data in external)
+        files = (f"{{ path: {json.dumps(name)}, data: unpacked({_base64(data)}) }}" for name, data in external)
         lines.append(f"options.externalData = [{', '.join(files)}];")
     lines += [
         "const session = await ort.InferenceSession.create(model, options);",
