@@ -5,7 +5,8 @@ from __future__ import annotations
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from archdiff.reports import suites, wording
+from archdiff.reports import kernel_map, suites, wording
+from archdiff.reports.diagnosis import headline
 from archdiff.reports.matrix import COUNTS, cells_of, counts_of, known_ids, place_name
 from archdiff.reports.results import Report
 from archdiff.reports.status import exit_reason, exit_status
@@ -25,6 +26,7 @@ def junit_text(report: Report) -> str:
             _outcome(case, tag, answer.answer, text, "\n".join([*facts, answer.code]).strip())
         SubElement(case, "system-out").text = "\n".join([f"{wording.answer_word(answer)}: {text}", *facts])
     _add_tests(suite, report)
+    _add_sheets(suite, report)
     _add_cells(suite, report)
     news = {finding.id for finding in report.news}
     answered = {answer.finding for answer in report.answers if answer.blocks}
@@ -37,7 +39,7 @@ def junit_text(report: Report) -> str:
         elif finding.id not in news:
             _outcome(case, "skipped", "shared", "the control shares it", finding_text(finding))
         else:
-            _outcome(case, "failure", finding.verdict, wording.title(finding), finding_text(finding))
+            _outcome(case, "failure", finding.verdict, headline(finding), finding_text(finding))
     for gap in report.gaps:
         case = _case(suite, f"gaps.{gap.runtime}", wording.gap_place(gap))
         _outcome(case, "error" if gap.required else "skipped", "gap", gap.reason)
@@ -62,6 +64,14 @@ def _add_tests(suite: Element, report: Report) -> None:
             _outcome(case, "skipped", "known", suites.ending(test), suites.full_text(test))
         elif test.outcome != "passed":
             _outcome(case, "skipped", test.outcome, suites.ending(test))
+
+
+def _add_sheets(suite: Element, report: Report) -> None:
+    for sheet in kernel_map.sheets_of(report):
+        case = _case(suite, f"{sheet.runtime}.{sheet.target}", "kernels")
+        if not sheet.cases or sheet.counts.keys() & {*kernel_map.ONLY_HERE}:
+            _outcome(case, "skipped", "findings" if sheet.cases else "nothing compared", sheet.tally)
+        SubElement(case, "system-out").text = sheet.tally
 
 
 def _add_cells(suite: Element, report: Report) -> None:

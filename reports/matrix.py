@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from archdiff.reports.results import FAILURES, Cell, Gap, Report, Result
+from archdiff.reports.results import FAILURES, SUITE, Cell, Gap, Report, Result
 
 COUNTS = ("pass", "fail", "known", "unsupported", "inconclusive")
 
@@ -57,7 +57,7 @@ def matrix_of(report: Report) -> Matrix:
         square.counts.update(counts_of(cell, known))
         if cell.version:
             square.versions.add(cell.version)
-    for gap in report.gaps:
+    for gap in (gap for gap in report.gaps if gap.runtime != SUITE):
         squares[gap.pinned_runtime, gap.arch].gaps.append(gap)
     places = sorted({place for _, place in squares}, key=lambda place: (" from " in place, place != "native", place))
     return Matrix(sorted({runtime for runtime, _ in squares}, key=_by_release), places, dict(squares))
@@ -80,7 +80,7 @@ def compared(cell: Cell) -> bool:
 
 def anything_compared(report: Report) -> bool:
     """Whether any model, kernel case or test passed or failed."""
-    ran = any(kernel.cases for kernel in report.kernels) or any(test.outcome != "skipped" for test in report.tests)
+    ran = any(kernel.cases for kernel in report.kernels) or any(test.ran for test in report.tests)
     return ran or any(map(compared, cells_of(report)))
 
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 SCHEMA = 1
+SUITE = "pytest"
+"""The runtime of a gap in the user's own tests."""
 
 Verdict = Literal["pass", "mismatch", "crash", "timeout", "error", "unsupported", "inconclusive"]
 Cause = Literal[
@@ -324,6 +326,11 @@ class SuiteTest:
     @property
     def differs(self) -> bool:
         return self.outcome != self.on_control
+
+    @property
+    def ran(self) -> bool:
+        """Whether it says anything of the target."""
+        return self.outcome in ("passed", "failed") or (self.differs and self.outcome != "skipped")
 
     @property
     def fails(self) -> bool:

@@ -42,8 +42,8 @@ def _judge(report: Report) -> tuple[int, str]:
         return 1, f"{counted(new, 'new finding')}."
     if differing := sum(test.fails for test in report.tests):
         return 1, f"{counted(differing, 'test')} ended differently on the control."
-    if report.tests and all(test.outcome == "skipped" for test in report.tests):
-        return 3, "No test ran: all were skipped."
+    if report.tests and not any(test.ran for test in report.tests):
+        return 3, "No test ran to its end."
     if report.answers:
         return 3 if any(answer.answer == "undecided" for answer in report.answers) else 0, _tally(report)
     if not anything_compared(report):

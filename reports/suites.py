@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sized
 from typing import get_args
 
 from archdiff.reports.results import Outcome, Report, SuiteTest
 from archdiff.reports.wording import last_lines, one_line
 
 HEADING = "Tests that end differently on the control"
-_OUTPUT_LINES = 60
+FAILING_ALIKE, AGREEING = "Tests that pass on neither side", "Arrays that agree"
+_OUTPUT_LINES, _FAILING_LISTED, _AGREEING_LISTED, _ARRAYS_LISTED = 60, 10, 20, 5
 _ENDED = {"timeout": "timed out", "skipped": "was skipped"}
 
 
@@ -39,6 +41,34 @@ def full_text(test: SuiteTest) -> str:
     for heading, body in outputs(test):
         lines += [f"  {heading}:", *(f"    {line}" for line in body)]
     return "\n".join(lines)
+
+
+def remarks(report: Report) -> dict[str, list[str]]:
+    """On the tests that end alike, by heading. One that passed has an output only if it handed over arrays."""
+    alike = [test for test in report.tests if not test.differs]
+    failing = [test for test in alike if test.outcome not in ("passed", "skipped")]
+    agreeing = [test for test in alike if test.outcome == "passed" and test.output]
+    last_words = [
+        ": ".join([_name(test), test.outcome, *test.output.strip().splitlines()[-1:]])
+        for test in failing[:_FAILING_LISTED]
+    ]
+    arrays = []
+    for test in agreeing[:_AGREEING_LISTED]:
+        lines = test.output.strip().splitlines()
+        arrays += [f"{_name(test)}: {line}" for line in (*lines[:_ARRAYS_LISTED], *_more(lines, _ARRAYS_LISTED))]
+    sections = {
+        FAILING_ALIKE: [*last_words, *_more(failing, _FAILING_LISTED)],
+        AGREEING: [*arrays, *_more(agreeing, _AGREEING_LISTED)],
+    }
+    return {heading: [one_line(line, 600) for line in lines] for heading, lines in sections.items() if lines}
+
+
+def _name(test: SuiteTest) -> str:
+    return f"{test.test} on {test.arch}"
+
+
+def _more(items: Sized, listed: int) -> list[str]:
+    return [f"and {len(items) - listed:,} more, in results.json"] * (len(items) > listed)
 
 
 def tally_lines(report: Report) -> list[str]:

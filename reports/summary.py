@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from archdiff.reports import suites, wording
+from archdiff.reports import kernel_map, suites, wording
+from archdiff.reports.diagnosis import headline
 from archdiff.reports.markdown import block, code, table
 from archdiff.reports.matrix import Square, matrix_of
 from archdiff.reports.results import Answer, Finding, Report, SuiteTest
@@ -12,23 +13,30 @@ from archdiff.reports.status import exit_reason, exit_status
 from archdiff.reports.terminal import finding_text
 
 # GitHub drops a summary of more than 1 MiB. The sections together stay below that.
-_SECTION_BYTES = 70_000
+_SECTION_BYTES = 60_000
+_FOLDED = "Known, and wrong everywhere"
 _HEADINGS = {0: "passed", 1: "new findings", 2: "incomplete", 3: "incomplete"}
 
 
 def summary_text(report: Report) -> str:
-    new, known = wording.new_and_known(report)
+    (new, _), (shared, known) = wording.new_and_known(report), wording.everywhere(report)
+    sheets = kernel_map.sheets_of(report)
     gaps = sorted(report.gaps, key=lambda gap: not gap.required)
     sections: dict[str, Iterable[str]] = {
         "Answers": map(_answer, wording.answers_in_order(report)),
         "Tests": (f"- {code(line, 600)}" for line in suites.tally_lines(report)),
         suites.HEADING: map(_test, suites.differing(report)),
+        **{heading: [f"- {code(line, 600)}" for line in lines] for heading, lines in suites.remarks(report).items()},
+        wording.ONLY_HERE: map(_item, wording.only_here(report)),
+        kernel_map.UNEXPLAINED: (f"- {code(each.line, 800)}" for each in kernel_map.unexplained(sheets, report)),
+        "Kernels": _kernels(sheets),
+        kernel_map.CHANGED: (f"- {code(each.line, 800)}" for each in kernel_map.changes(sheets)),
         "Matrix": _matrix(report),
-        **{heading: map(_item, findings) for heading, findings in wording.by_owner(report).items()},
+        wording.shared_heading(report): map(_item, shared),
         "Gaps": (
             f"- {'**Missing:** ' * gap.required}{code(wording.gap_place(gap))}: {code(gap.reason, 600)}" for gap in gaps
         ),
-        "Known findings": (f"{_item(finding)}: {code(finding.reason, 600)}" for finding in known),
+        _FOLDED: map(_item, known),
         "Known, but no longer seen": (
             f"- {code(entry.id)} {code(entry.runtime)}: {code(entry.reason, 600)}" for entry in report.no_longer_seen
         ),
@@ -41,7 +49,11 @@ def summary_text(report: Report) -> str:
         ),
     }
     parts = [f"## archdiff: {_heading(report)}", code(exit_reason(report), 1000), wording.totals(report)]
-    parts += [f"### {heading}\n\n{body}" for heading, items in sections.items() if (body := _bounded(items))]
+    for heading, body in zip(sections, map(_bounded, sections.values()), strict=True):
+        if body and heading == _FOLDED:
+            parts.append(f"<details><summary>{heading}: {len(known):,}</summary>\n\n{body}\n\n</details>")
+        elif body:
+            parts.append(f"### {heading}\n\n{body}")
     return "\n\n".join(parts) + "\n"
 
 
@@ -77,7 +89,15 @@ def _test(test: SuiteTest) -> str:
 
 def _item(finding: Finding) -> str:
     times = wording.counted(finding.count, "time")
-    return f"- {code(finding.id)} {code(wording.title(finding))} ({finding.cause}, {times})"
+    said = f"{code(headline(finding), 500)} ({code(finding.id)}, {finding.cause}, {times})"
+    return f"- Known: {said}: {code(finding.reason, 600)}" if finding.known else f"- **New:** {said}"
+
+
+def _kernels(sheets: list[kernel_map.Sheet]) -> list[str]:
+    rows = []
+    for sheet, counts in ((sheet, sheet.counts) for sheet in sheets):
+        rows.append([code(sheet.name), f"{sheet.cases:,}", *(f"{counts[status]:,}" for status in kernel_map.WORDS)])
+    return table(["", "cases", *kernel_map.WORDS.values()], rows).split("\n") if rows else []
 
 
 def _matrix(report: Report) -> Iterator[str]:

@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from archdiff.reports import suites, wording
+from archdiff.reports import kernel_map, suites, wording
+from archdiff.reports.diagnosis import headline
 from archdiff.reports.matrix import Matrix, Square, matrix_of
 from archdiff.reports.results import Finding, Report
 from archdiff.reports.status import exit_reason, exit_status
@@ -21,7 +22,7 @@ _STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported"
 _ANSWER_STYLES = {"safe": "bold green", "unsafe": "bold red", "undecided": "bold yellow"}
 _COLUMN_MARGIN = 3
 
-KNOWN_LISTED = 10
+KNOWN_LISTED, KERNELS_LISTED = 10, 40
 SHORT_CHECKSUM = 12
 
 
@@ -47,7 +48,7 @@ def finding_text(finding: Finding) -> str:
         "Stderr": wording.last_lines(finding.stderr),
         "Repeat": wording.last_lines(finding.repeat),
     }
-    lines = [f"[{one_line(finding.id)}] {wording.title(finding)}"]
+    lines = [f"[{one_line(finding.id)}] {headline(finding)}"]
     lines += [f"  {label}: {value}" for label, value in wording.facts(finding)]
     for heading, body in sections.items():
         if body:
@@ -73,28 +74,40 @@ def _print(report: Report, console: Console, in_full: bool) -> None:
         for code in wording.last_lines(answer.code):
             say(f"    {code}")
         say()
-    new, known = wording.new_and_known(report)
+    (new, _), (shared, known) = wording.new_and_known(report), wording.everywhere(report)
+    sheets, reach = kernel_map.sheets_of(report), kernel_map.reach_of_findings(report)
+    only_here = [line for finding in wording.only_here(report) for line in _lines(finding, reach)]
+    section(wording.ONLY_HERE, "bold red" if any(finding.is_ports for finding in new) else "bold yellow", only_here)
+    section(kernel_map.UNEXPLAINED, "bold yellow", _first(kernel_map.unexplained(sheets, report)))
     differing = suites.differing(report)
     texts = [*map(finding_text, new), *(suites.full_text(test) for test in differing if test.fails)] if in_full else []
     for text in texts:
         heading, _, body = text.partition("\n")
         say(heading, "bold red")
         say(body + "\n")
+    section("Kernels (an op in a dtype)", "bold", [f"{sheet.name}: {sheet.tally}" for sheet in sheets])
+    section(kernel_map.CHANGED, "bold", _first(kernel_map.changes(sheets)))
     for table in _tables(matrix_of(report), console):
         console.print(table)
         say()
-    for heading, style, required in (("Missing", "bold red", True), ("Not run", "bold", False)):
+    for heading, style, required in (
+        ("Missing", "bold red", True),
+        (wording.optional_gaps_heading(report), "bold", False),
+    ):
         gaps = [gap for gap in report.gaps if gap.required == required]
         section(heading, style, [f"{wording.gap_place(gap)}: {one_line(gap.reason, 600)}" for gap in gaps])
     section("Instructions reached", "bold", wording.reach_lines(report))
     section("Drawn less often, since they kept showing one fault", "bold", wording.damped_lines(report))
     listed = [f"{_line(finding)}: {one_line(finding.reason)}" for finding in known[:KNOWN_LISTED]]
-    listed += [f"and {len(known) - KNOWN_LISTED} more, in the report"] if len(known) > KNOWN_LISTED else []
-    section("Known findings", "bold yellow", listed)
+    folded = [f"{len(known):,} findings, which report.html lists"] if len(known) > KNOWN_LISTED else listed
+    section("Known, and wrong everywhere", "bold yellow", folded)
     unseen = [one_line(f"[{entry.id}] {entry.runtime}: {entry.reason}") for entry in report.no_longer_seen]
     section("Known, but no longer seen", "bold", unseen)
-    for heading, findings in wording.by_owner(report).items():
-        section(heading, "bold red", [_line(finding) for finding in findings])
+    if in_full:  # they have left the screen by now
+        section(f"New findings: {wording.OWNERS[True]}", "bold red", [_line(each) for each in new if each.is_ports])
+    section(wording.shared_heading(report), "bold red", [_line(finding) for finding in shared])
+    for heading, lines in suites.remarks(report).items():
+        section(heading, "bold", lines)
     section("Tests", "bold", suites.tally_lines(report))
     section(suites.HEADING, "bold red", [suites.headline(test) for test in differing])
     say(f"{wording.totals(report)}. {exit_reason(report)}", "bold red" if exit_status(report) else "bold green")
@@ -108,7 +121,20 @@ def _printable(text: str, style: str, console: Console) -> Text:
 def _line(finding: Finding) -> str:
     times = wording.counted(finding.count, "time")
     notes = [finding.cause, *["inherited"] * finding.inherited, times]
-    return f"[{one_line(finding.id)}] {wording.title(finding)} ({', '.join(notes)})"
+    return f"[{one_line(finding.id)}] {headline(finding)} ({', '.join(notes)})"
+
+
+def _lines(finding: Finding, reach: dict[str, str]) -> list[str]:
+    """Its diagnosis, and below that what else a reader needs to pass over it or not."""
+    state = "inherited" if finding.inherited else "known" if finding.known else "NEW"
+    notes = [finding.cause, reach.get(finding.id) or wording.counted(finding.count, "time")]
+    reason = f": {one_line(finding.reason)}" if finding.known and finding.reason else ""
+    return [f"[{one_line(finding.id)}] {headline(finding)}", f"  {state} ({', '.join(notes)}){reason}"]
+
+
+def _first(groups: list[kernel_map.Group]) -> list[str]:
+    rest = len(groups) - KERNELS_LISTED
+    return [group.line for group in groups[:KERNELS_LISTED]] + [f"and {rest:,} more, in report.html"] * (rest > 0)
 
 
 def _tables(matrix: Matrix, console: Console) -> Iterator[Table]:

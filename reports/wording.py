@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping
 
 from archdiff.reports.devices import device_sentences
-from archdiff.reports.results import Answer, Difference, Finding, Gap, Report, SketchNode, Trigger
+from archdiff.reports.results import SUITE, Answer, Difference, Finding, Gap, Report, SketchNode, Trigger
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+_FOLDERS = re.compile(r"(?<![\w.:/~)\]-])(?:file://)?~?/(?:[^\s/:;,'\"()<>]+/)+")
+
 MAX_PAIRS = 20
+ONLY_HERE = "Broken only here"
 CAUSES = {
     "byte-order": "data is read or written in the wrong byte order",
     "architecture": "the same version is right on the control",
@@ -49,6 +52,11 @@ def last_lines(text: str, count: int = 20) -> list[str]:
     return [f"({counted(len(lines) - count, 'earlier line')} left out)", *kept] if len(lines) > count else kept
 
 
+def without_folders(text: str) -> str:
+    """Each absolute path is cut down to its last name, for a page that others will read."""
+    return _FOLDERS.sub(".../", text)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -63,16 +71,19 @@ def ops_of(finding: Finding) -> str:
 
 
 def title(finding: Finding) -> str:
-    """Such as "opencv on s390x: wrong values in Conv"."""
+    """Names a known-findings entry, such as "opencv on s390x: wrong values in Conv". Reports give the diagnosis."""
+    # With a root cause, how it ends and in which op is chance.
+    return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {finding.root_cause or failure(finding)}")
+
+
+def failure(finding: Finding) -> str:
     if finding.verdict == "mismatch":
         what = f"wrong {finding.symptom}" if finding.symptom in ("values", "shape", "dtype") else "wrong result"
     else:
         what = finding.signal or finding.verdict
     doing = {"convert": "converting", "load": "loading", "run": "running"}.get(finding.stage)
-    if finding.root_cause:  # how it ends, and in which op, is chance
-        return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {finding.root_cause}")
     link = f"while {doing}" if doing and finding.verdict != "mismatch" else "in"
-    return one_line(f"{finding.runtime} on {archs_of(finding, 3)}: {what} {link} {ops_of(finding)}")
+    return f"{what} {link} {ops_of(finding)}"
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
@@ -83,8 +94,7 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("Architecture", archs_of(finding)),
         ("Format", finding.format + written),
         ("Set up", ", ".join(finding.tuning_words)),
-        ("Failure", ", ".join(filter(None, [finding.verdict, finding.stage and f"at stage {finding.stage}"]))),
-        ("Signal", finding.signal),
+        ("Failure", failure(finding)),
         ("Cause", f"{finding.cause} ({CAUSES[finding.cause]})"),
         ("Whose", whose(finding)),
         ("Trigger", " Or: ".join(map(trigger_text, finding.triggers)) or ", ".join(finding.traits)),
@@ -126,6 +136,11 @@ def gap_place(gap: Gap) -> str:
     return one_line(f"{gap.pinned_runtime} on {gap.arch}" + (f" ({gap.format})" if gap.format else ""))
 
 
+def optional_gaps_heading(report: Report) -> str:
+    """A suite's gaps are remarks on tests that did run."""
+    return "Not compared" if report.tests or any(gap.runtime == SUITE for gap in report.gaps) else "Not run"
+
+
 def totals(report: Report) -> str:
     """Such as "200 models, 412 executions, 9.1 s, seed 7"."""
     summary = report.summary
@@ -156,14 +171,20 @@ def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
     return [finding for finding in ordered if not finding.known], [finding for finding in ordered if finding.known]
 
 
-def by_owner(report: Report) -> dict[str, list[Finding]]:
-    """The findings that are not known. Those that --fail-on port leaves unreduced cannot be called new."""
-    new, _ = new_and_known(report)
-    shared = "Not examined" if report.summary.fail_on == "port" else "New findings"
-    return {
-        f"New findings: {OWNERS[True]}": [finding for finding in new if finding.is_ports],
-        f"{shared}: {OWNERS[False]}": [finding for finding in new if not finding.is_ports],
-    }
+def only_here(report: Report) -> list[Finding]:
+    """What the port or the user's build broke, the new ones first."""
+    return [finding for listed in new_and_known(report) for finding in listed if finding.is_ports]
+
+
+def everywhere(report: Report) -> tuple[list[Finding], list[Finding]]:
+    """The runtime's own faults: the new ones and the known."""
+    new, known = ([finding for finding in listed if not finding.is_ports] for listed in new_and_known(report))
+    return new, known
+
+
+def shared_heading(report: Report) -> str:
+    """Those that --fail-on port leaves unreduced cannot be called new."""
+    return f"{'Not examined' if report.summary.fail_on == 'port' else 'New findings'}: {OWNERS[False]}"
 
 
 def whose(finding: Finding) -> str:

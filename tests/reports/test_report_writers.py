@@ -15,7 +15,7 @@ from archdiff.reports.drawing import MAX_NODES, draw_graph, draw_tensor
 from archdiff.reports.issue import issue_text
 from archdiff.reports.junit import junit_text
 from archdiff.reports.page import page_text
-from archdiff.reports.results import Cell, Difference, Gap, Report, SketchNode, SuiteTest, Summary, Unseen
+from archdiff.reports.results import Cell, Difference, Gap, Kernel, Report, SketchNode, SuiteTest, Summary, Unseen
 from archdiff.reports.status import exit_status
 from archdiff.reports.store import load
 from archdiff.reports.summary import summary_text
@@ -46,6 +46,7 @@ def odd_report(odd):
         ],
         gaps=[Gap(odd, True, arch=odd, runtime=odd, format=odd)],
         no_longer_seen=[Unseen(odd, odd, odd)],
+        kernels=[Kernel(odd, odd, "wrong-here", detail=odd, findings=[odd], was="right", arch=odd, runtime=odd)],
         tests=[SuiteTest(odd, odd, "failed", "passed", odd, odd)],
         coverage={odd: {odd: 1}},
         environments={odd: {odd: odd, "nested": {odd: [odd]}}},
@@ -89,17 +90,19 @@ def test_every_view_shows_the_tests_that_differ_with_both_outputs():
     tests = [
         SuiteTest("t.py::swaps", "s390x", "failed", "passed", "assert 256 == 1", "little indeed"),
         SuiteTest("t.py::old", "s390x", "timeout", "passed", known=True),
-        SuiteTest("t.py::broken", "s390x", "failed", "failed"),
-        SuiteTest("t.py::fine", "s390x", "passed", "passed"),
+        SuiteTest("t.py::broken", "s390x", "failed", "failed", "Traceback\nKeyError\n"),
+        SuiteTest("t.py::fine", "s390x", "passed", "passed", "p agrees"),
     ]
-    sample = Report(tests=tests)
+    sample = Report(tests=tests, gaps=[Gap("x.py", arch="s390x", runtime="pytest")])
     expected = ["t.py::swaps", "failed on s390x, passed on the control", "assert 256 == 1", "little indeed", "(known)"]
     for text in (printed(sample), page_text(sample), summary_text(sample), junit_text(sample)):
         assert [fact for fact in expected if fact not in text] == []
     assert "s390x: 2 differ; on both sides 1 passed, 1 failed" in printed(sample)
-    assert "t.py::broken" not in printed(sample)
+    for text in (printed(sample), page_text(sample), summary_text(sample)):
+        assert "t.py::broken on s390x: failed: KeyError" in text and "t.py::fine on s390x: p agrees" in text
+    assert "Not compared\n  pytest on s390x: x.py" in printed(sample) and "not run" not in page_text(sample)
     totals = ElementTree.fromstring(junit_text(sample).encode()).find("testsuite").attrib
-    assert [totals[name] for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "2"]
+    assert [totals[name] for name in ("tests", "failures", "errors", "skipped")] == ["5", "1", "0", "3"]
 
 
 def test_a_wide_matrix_is_split_and_loses_nothing():
@@ -168,7 +171,7 @@ def test_the_page_is_self_contained_and_has_both_pictures():
     links = [value for _, attributes in found for name, value in attributes.items() if name in ("src", "href")]
     assert {link.removeprefix("#") for link in links} <= {attributes.get("id") for _, attributes in found}
     assert [attributes["class"] for tag, attributes in found if tag == "svg"][1:] == ["graph", "tensor"] * 2
-    places = [page.index(text) for text in ('id="finding-3f2a9c"', 'id="known"', 'id="finding-0ld"', "g0ne", "Softmax")]
+    places = [page.index(text) for text in ('id="finding-3f2a9c"', 'id="finding-0ld"', "g0ne", "Softmax")]
     assert places == sorted(places)
 
 
