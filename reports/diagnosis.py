@@ -14,6 +14,10 @@ _IMPLIED = re.compile(rf"(input \d+ of )?({_DTYPE.pattern})|integers|strings|sto
 _MISREAD = re.compile(r"(.+) tensors, which it reads in the machine's byte order")
 _MISWRITTEN = re.compile(r"tensors that are written big-endian in (.+)")
 _WIDER_WORDS = re.compile(r"(\d+)-bit elements, whose bytes it swaps in (\d+)-bit words")
+_ASIDES = re.compile(r"^[> ]*( {4}|must be ).*| in function '[^']*'|, where$|\S+\.(cc|cpp|hpp|h):\d+ ?", re.M)
+"""The operands of a failed check, and the place in the source."""
+_CLAUSE_END = re.compile(r"(?<!expected)(?<!version):\s+|(?<=was false)\. ")
+_TELLING_WORDS = 4
 _DOING = {"convert": "converting", "load": "loading"}
 _CIRCUMSTANCES = {
     "optimizer": "with optimizations on",
@@ -100,10 +104,13 @@ def _failure(finding: Finding) -> str:
 
 
 def _gist(message: str) -> str:
-    """Each layer of a runtime puts its own words in front, so the last clause says the most."""
-    clauses = [each.strip(" >.") for each in re.split(r":\s+|\n|(?<=was false)\. ", message)]
-    telling = [each for each in clauses if len(each.split()) >= 4] or [each for each in clauses if each]
-    return one_line(re.sub(r"\S*/(?=[\w.-]+:\d)", "", telling[-1]), 100) if telling else ""
+    """Each layer of a runtime puts its own words in front, so the last clause of some length says the most."""
+    lines = [line.strip(" >") for line in _ASIDES.sub("", message).splitlines() if line.strip(" >")]
+    for line in reversed(lines):
+        clauses = _CLAUSE_END.split(line)
+        if telling := [index for index, each in enumerate(clauses) if len(each.split()) >= _TELLING_WORDS]:
+            return one_line(": ".join(clauses[telling[-1] :]).rstrip("."), 110)
+    return one_line(_CLAUSE_END.split(lines[-1])[-1].rstrip("."), 110) if lines else ""
 
 
 def _subject(finding: Finding) -> str:

@@ -112,7 +112,8 @@ def with_adapter(sighting: Sighting, contents: Contents) -> Script:
     heading = [_heading(sighting), f"# How the runtime is called is in the class {tool.__name__}."]
     heading += [BESIDE[tool.interpreter]] if issubclass(tool, Relayed) else []
     calls = adapter_calls.calls(trial, tool, contents, judging.against_expected(trial, CaseFolder(contents)))
-    parts = "\n".join(heading), "from __future__ import annotations", adapter_calls.source(tool)
+    source = adapter_calls.source(tool)  # type: ignore[arg-type]
+    parts = "\n".join(heading), "from __future__ import annotations", source
     return Script("\n\n".join([*parts, _program("", LOAD_TENSORS, calls)]), trial.ran_in, is_adapters=True)
 
 
