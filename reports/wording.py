@@ -173,7 +173,8 @@ def new_and_known(report: Report) -> tuple[list[Finding], list[Finding]]:
 
 def only_here(report: Report) -> list[Finding]:
     """What the port or the user's build broke, the new ones first."""
-    return [finding for listed in new_and_known(report) for finding in listed if finding.is_ports]
+    ports = [finding for listed in new_and_known(report) for finding in listed if finding.is_ports]
+    return sorted(ports, key=lambda each: (each.known, each.runtime, each.device != "cpu", each.producer, each.arch))
 
 
 def everywhere(report: Report) -> tuple[list[Finding], list[Finding]]:

@@ -16,8 +16,8 @@ from archdiff.generators.model import Model
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.values import is_narrow
 from archdiff.harness.models.kinds import kind_of
+from archdiff.harness.triage.manner import MAX_ELEMENTS, is_reversed_in_groups
 
-MAX_ELEMENTS = 1 << 16
 TELLING_BYTES = 4
 """Fewer could be in a file by chance."""
 MISREAD = " tensors, which it reads in the machine's byte order"
@@ -97,12 +97,8 @@ def in_wider_words(trial: Trial) -> str | None:
     for expected, actual in zip(trial.artifact.expected, trial.outcome.outputs, strict=False):
         if (expected.shape, expected.dtype) != (actual.shape, actual.dtype) or not _has_numbers(actual):
             continue
-        right, wrong = _right_values(expected), actual.ravel()[:MAX_ELEMENTS]
         for word in (size for size in (4, 8) if size > actual.itemsize):
-            group = word // actual.itemsize
-            whole = right.size - right.size % group
-            exchanged = right[:whole].reshape(-1, group)[:, ::-1].tobytes()
-            if right[:whole].tobytes() != wrong[:whole].tobytes() == exchanged:
+            if is_reversed_in_groups(expected, actual, word // actual.itemsize):
                 return f"{8 * actual.itemsize}-bit elements, whose bytes it swaps in {8 * word}-bit words"
     return None
 

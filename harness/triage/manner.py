@@ -23,17 +23,31 @@ def manner_of(expected: Bounded, actual: np.ndarray, wrong: np.ndarray, operands
     if widened(actual).dtype.kind not in "fiu":
         return ""
     start = int(wrong.argmax()) // MAX_ELEMENTS * MAX_ELEMENTS
-
-    def part(data: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(data, wrong.shape).flat[start : start + MAX_ELEMENTS]
-
-    piece = Bounded(part(expected.value), expected.dtype, None if expected.error is None else part(expected.error))
+    piece, got = _piece(expected, actual, start)
+    marks = wrong.flat[start : start + MAX_ELEMENTS]
     copies = (each for each in operands if each.shape == actual.shape and each.dtype == actual.dtype)
     is_copy = actual.size > 1 and any(np.array_equal(each, actual) for each in copies)
     with np.errstate(all="ignore"):
-        moved = _rearranged(piece, part(actual), part(wrong), [each.dtype for each in operands])
-        changed = _changed(piece.value[part(wrong)], widened(part(actual))[part(wrong)])
+        moved = _rearranged(piece, got, marks, [each.dtype for each in operands])
+        changed = _changed(piece.value[marks], widened(got)[marks])
         return next(moved, "") or "its input, unchanged" * is_copy or next(changed, "")
+
+
+def is_reversed_in_groups(expected: Bounded, actual: np.ndarray, group: int) -> bool:
+    """Whether it is wrong, and right once neighbours change places. What is left over after the last group is free."""
+    expected, actual = _piece(expected, actual, 0)
+    whole = actual.size - actual.size % group
+    undone = actual.copy()
+    undone[:whole] = actual[:whole].reshape(-1, group)[:, ::-1].ravel()
+    return bool(wrong_elements(expected, actual)[:whole].any() and not wrong_elements(expected, undone)[:whole].any())
+
+
+def _piece(expected: Bounded, actual: np.ndarray, start: int) -> tuple[Bounded, np.ndarray]:
+    def flat(data: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(data, actual.shape).flat[start : start + MAX_ELEMENTS]
+
+    error = None if expected.error is None else flat(expected.error)
+    return Bounded(flat(expected.value), expected.dtype, error), flat(actual)
 
 
 def _rearranged(expected: Bounded, actual: np.ndarray, wrong: np.ndarray, dtypes: list[np.dtype]) -> Iterator[str]:
@@ -45,10 +59,7 @@ def _rearranged(expected: Bounded, actual: np.ndarray, wrong: np.ndarray, dtypes
             if (is_made | ~wrong_elements(expected, undone))[wrong].all():
                 yield "byte-swapped"
     for group in (2, 4, 8):
-        whole = actual.size - actual.size % group
-        undone = actual.copy()
-        undone[:whole] = actual[:whole].reshape(-1, group)[:, ::-1].ravel()
-        if wrong[:whole].any() and not wrong_elements(expected, undone)[:whole].any():
+        if is_reversed_in_groups(expected, actual, group):
             yield "swapped in pairs" if group == 2 else f"reversed in groups of {group}"
     undone = np.empty_like(actual)
     undone[np.argsort(expected.value, kind="stable")] = actual[np.argsort(widened(actual), kind="stable")]

@@ -10,7 +10,8 @@ const GROUPS = [
   { title: "Unsupported or never tested", open: false, has: () => true },
 ];
 const SHOWN_ORDER = [0, 2, 1, 3];
-const TABLE_ROWS = 48;
+const FEWEST_ROWS = 6, MOST_ROWS = 44;
+const NAME_WIDTH = 218, SQUARE_WIDTH = 17; // as report.css lays them out, with the gaps
 const ALL = "*";
 
 const cells = [null, ...data.cells.map(([status, cases, wrong, detail, was, findings]) => (
@@ -109,12 +110,14 @@ function drawChoices(all, found) {
 }
 
 function fold(group, rows, columns, isNarrowed) {
-  const pairs = Math.ceil(rows.length / (2 * TABLE_ROWS));
-  const length = rows.length > 6 ? Math.ceil(rows.length / (2 * pairs)) : rows.length;
-  const tables = [];
-  for (let start = 0; start < rows.length; start += length) tables.push(table(rows.slice(start, start + length), columns));
+  // As many tables side by side as fit, each short enough to keep its heading in sight.
+  const across = Math.max(1, Math.floor(byId("map-grid").clientWidth / (NAME_WIDTH + SQUARE_WIDTH * columns.length)));
+  const tables = across * Math.ceil(rows.length / (across * MOST_ROWS));
+  const length = Math.max(FEWEST_ROWS, Math.ceil(rows.length / tables));
   const heading = element("summary", {}, element("h3", {}, group.title), element("span", { className: "quiet" }, counted(rows.length, "op")));
-  return element("details", { className: "card", open: group.open || isNarrowed }, heading, element("div", { className: "sheets" }, ...tables));
+  const sheets = element("div", { className: "sheets" });
+  for (let start = 0; start < rows.length; start += length) sheets.append(table(rows.slice(start, start + length), columns));
+  return element("details", { className: "card", open: group.open || isNarrowed }, heading, sheets);
 }
 
 function table(rows, columns) {

@@ -17,6 +17,7 @@ SHORT = FLOATS.astype(ml_dtypes.bfloat16)
         (FLOATS, FLOATS.byteswap(), "byte-swapped"),
         (SHORT.astype("f4"), SHORT.view("u2").byteswap().view(SHORT.dtype).astype("f4"), "byte-swapped"),
         (FLOATS, FLOATS[[1, 0, 3, 2, 5, 4, 7, 6, 8]], "swapped in pairs"),
+        (FLOATS, np.nextafter(FLOATS, 99)[[1, 0, 3, 2, 5, 4, 7, 6, 0]], "swapped in pairs"),
         (FLOATS, FLOATS[[3, 2, 1, 0, 7, 6, 5, 4, 8]], "reversed in groups of 4"),
         (FLOATS, np.roll(FLOATS, 1), "in the wrong order"),
         (np.abs(FLOATS), FLOATS, "its input, unchanged"),
