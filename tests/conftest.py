@@ -32,9 +32,11 @@ def pytest_xdist_make_scheduler(config, log):
 
 
 def pytest_configure(config):
-    """The newest release changes from week to week and takes a download, so only its own tests ask it."""
     if not config.getoption("archdiff_arch"):
+        # The newest release changes from week to week and takes a download, so only its own tests ask it.
         os.environ["ARCHDIFF_TRY_NEWEST"] = "false"
+        # A container takes a second more than a process, so a test that is about containers names its engine.
+        os.environ.setdefault("ARCHDIFF_ENGINE", "qemu")
 
 
 def opened_or_skipped(name):
@@ -56,8 +58,8 @@ def podman_engine():
 
 @pytest.fixture(scope="module", params=["qemu", "docker"])
 def engine(request):
-    if request.param == "docker":
-        request.getfixturevalue("docker_engine")
+    if request.param != "qemu":
+        request.getfixturevalue(f"{request.param}_engine")
     return request.param
 
 

@@ -21,3 +21,4 @@ jobs:
       - run: bash .ci/run
         env:
           ARCHDIFF_TEST_REQUIRE_DOCKER: "1"
+          ARCHDIFF_TEST_REQUIRE_PODMAN: "1"

@@ -50,7 +50,7 @@ def test_an_unreachable_docker_engine(tmp_path):
 
 @pytest.mark.guest
 def test_with_no_docker_engine_qemu_is_the_default(tmp_path):
-    env = {"DOCKER_HOST": f"unix://{tmp_path}/no.sock"}
+    env = {"DOCKER_HOST": f"unix://{tmp_path}/no.sock", "ARCHDIFF_ENGINE": ""}
     ran = archdiff(tmp_path, "check", CASES / "endian_raw_data", "--arch", "s390x", env=env)
     assert (ran.status, ran.report["environments"]["onnxruntime@s390x"]["engine"]) == (0, "qemu")
     assert "Docker does not answer" in ran.output and "no sandbox" in ran.output

@@ -12,16 +12,28 @@ from archdiff.harness.running.recorder import FolderRecorder
 from archdiff.reports.results import Gap, Part
 
 STOP_SECONDS = 180
-ENDLESS = ["--runtime", "faulty", "--family", "batchnorm-first,empty-scale", "--examples", 1_000_000]
+HERE = architectures.host().name
+ENDLESS = ["--runtime", "zeroing", "--family", "batchnorm-first,empty-scale", "--examples", 1_000_000]
+ZEROING = """
+from archdiff.harness.runtimes.onnxruntime import OnnxRuntime
+
+class Zeroing(OnnxRuntime):
+    name = "zeroing"
+
+    def run(self, loaded, job):
+        return [0 * each if b"BatchNormalization" in job.data else each for each in super().run(loaded, job)]
+"""
+"""Its fault is in the control too, so under `--fail-on port` the first finding takes no further guests."""
 
 
 def begun(folder, arch, *options):
-    """A run that has written its first finding. Its fault reaches an image through the target's settings."""
-    faults = "BatchNormalization:wrong"
-    images = {"z": "s390x", "here": architectures.host().name}
-    targets = (f'[targets.{name}]\narch = "{each}"\nenv.FAULTS = "{faults}"\n' for name, each in images.items())
-    (folder / "archdiff.toml").write_text("shrink_seconds = 3\ntry_newest = false\n" + "".join(targets))
-    process = start("archdiff", folder, "run", "--arch", arch, *ENDLESS, *options, env={"FAULTS": faults})
+    """A run that has written its first finding."""
+    (info := folder / "zeroing-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: zeroing\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[archdiff.runtimes]\nzeroing = zeroing:Zeroing\n")
+    (folder / "zeroing.py").write_text(ZEROING)
+    options = ("--arch", arch, *ENDLESS, "--fail-on=port", *options)
+    process = start("archdiff", folder, "run", *options, env={"PYTHONPATH": str(folder)})
 
     def journals():
         assert process.poll() is None, process.stdout.read()
@@ -38,22 +50,31 @@ def begun(folder, arch, *options):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize(("name", "target"), [("SIGINT", "here"), ("SIGTERM", "here"), ("SIGKILL", "z")])
+@pytest.mark.parametrize(
+    ("engine", "name", "target"),
+    [
+        *((engine, name, HERE) for engine in ("qemu", "docker") for name in ("SIGINT", "SIGTERM")),
+        *((engine, "SIGKILL", "s390x") for engine in ("qemu", "docker")),
+        *(("podman", name, HERE) for name in ("SIGINT", "SIGKILL")),
+    ],
+    indirect=["engine"],
+)
 def test_signals(tmp_path, engine, name, target):
     number = signal.Signals[name]
     process = begun(tmp_path, target, "--engine", engine)
-    guests = containers_of(process.pid) if engine == "docker" else descendants(process.pid)
-    assert guests
+    processes = descendants(process.pid)
+    assert processes if engine == "qemu" else containers_of(process.pid, engine)
     process.send_signal(number)
     ran = finish(process, tmp_path, STOP_SECONDS)
 
     def all_ended():
-        return not (containers_of(process.pid) if engine == "docker" else any(map(alive, guests)))
+        return not (any(map(alive, processes)) if engine == "qemu" else containers_of(process.pid, engine))
 
     if number == signal.SIGKILL:
         eventually(all_ended)
         ran = archdiff(tmp_path, "merge", "archdiff-report")
     assert all_ended()
+    eventually(lambda: not any(map(alive, processes)))  # as Podman's service, a moment later
     assert ran.status == 3 and "Traceback" not in ran.output, ran.output
     assert ran.findings and not ran.report["summary"]["complete"]
     assert (tmp_path / "archdiff-report/findings" / ran.findings[0]["id"] / "case.json").exists()

@@ -16,7 +16,12 @@ from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.pipeline import Triage
 
 pytestmark = pytest.mark.guest
-executor = pytest.fixture(warm_executor, scope="module", name="executor")
+
+
+@pytest.fixture(scope="module")
+def executor():
+    """Two of these models take memory up to the limit, several times over."""
+    yield from warm_executor(memory_mb=1200)
 
 
 def values(*shape):

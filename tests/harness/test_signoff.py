@@ -52,6 +52,6 @@ def test_a_known_fault_is_no_excuse_and_is_mended(tmp_path):
 
 
 def test_a_keras_file_goes_to_s390x_as_tflite(tmp_path):
-    ran = archdiff(tmp_path, "check", DATA / "signoff/keras2_h5", "--arch", "s390x")
+    ran = archdiff(tmp_path, "check", DATA / "signoff/keras2_h5", "--arch", "s390x", "--engine", "auto")
     (answer,) = ran.report["answers"]
     assert (ran.status, answer["runtime"]) == (0, "tflite") and "went there as tflite" in answer["reason"], ran.output

@@ -1,6 +1,7 @@
 """Models in ONNX's text form, with the answers of ONNX's own reference, and guests to run them in."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -40,9 +41,9 @@ def _bounded(data):
     return Bounded(data.astype(np.float64), data.dtype, np.full(data.shape, 1e-5))
 
 
-def warm_executor():
+def warm_executor(**settings):
     """The body of a fixture."""
-    with closing(Guests(load_settings(), Display())) as guests:
+    with closing(Guests(replace(load_settings(), **settings), Display())) as guests:
         yield Executor(guests)
 
 

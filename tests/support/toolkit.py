@@ -15,6 +15,7 @@ import numpy as np
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
 from archdiff.harness.models.subject import GraphSubject
+from archdiff.harness.progress import Display
 
 REPO = Path(__file__).parents[2]
 PLUGINS = REPO / "tests/plugins"
@@ -105,7 +106,7 @@ def alive(pid):
         return False
 
 
-def containers_of(pid):
-    import docker
+def containers_of(pid, engine="docker"):
+    from archdiff.harness.engines.daemon import connect
 
-    return docker.from_env().api.containers(all=True, filters={"label": f"archdiff.pid={pid}"})
+    return connect(engine, Display()).api.containers(all=True, filters={"label": f"archdiff.pid={pid}"})
