@@ -18,6 +18,16 @@ EXIT_STATUSES = (
     "Exit status: 0 no new finding, 1 new findings, 2 bad usage or input, 3 the harness or its environment failed."
 )
 JOBS = {"jobs": {"type": options.positive, "default": 1, "metavar": "N", "help": "processes, each with its own guests"}}
+OWN_CODE: dict[str, dict[str, Any]] = {
+    "engine": {**options.WHERE["engine"], "help": "default: qemu, which needs no container"},
+    "with": {
+        "action": "append",
+        "dest": "additions",
+        "default": [],
+        "metavar": "PACKAGE",
+        "help": "a Debian package, a Python requirement, a requirements file, or a project's folder such as .",
+    },
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -53,6 +63,18 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--min-top1", type=options.share, metavar="X", help="the least top-1 agreement, such as 0.99")
     check.add_argument("--min-cosine", type=options.share, metavar="X", help="the least cosine similarity of any row")
     check.add_argument("--fix", type=Path, metavar="DIR", help="write mended models there")
+
+    place = {name: options.WHERE[name] for name in ("arch", "settings")} | OWN_CODE
+    execute = command("exec", "own_code", "run a command, or a shell, on the target", place)
+    execute.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+    reporting = {name: options.REPORTING[name] for name in ("report-dir", "baseline")}
+    test = command("test", "own_code", "run your pytest suite on the target and on its control", place, reporting, JOBS)
+    test.add_argument(
+        "--timeout", type=options.seconds, metavar="SECONDS", help="for each test on the control (default: 30)"
+    )
+    _add_bounds(test)
+    test.add_argument("words", nargs="*", metavar="-- PYTEST_ARGS")
 
     replay = command("replay", "commands", "run an exported case where it failed", options.WHERE)
     replay.add_argument("case", type=Path, metavar="CASE")
@@ -107,6 +129,10 @@ def _add_inputs_and_bounds(check: argparse.ArgumentParser) -> None:
     check.add_argument("--expect", action="append", metavar="[NAME=]FILE", help="the right outputs for those inputs")
     check.add_argument("--shape", action="append", metavar="NAME=SIZES", help="such as x=1,3,224,224 or batch=4")
     check.add_argument("--seed", type=options.seed, default=0, metavar="S", help="for made-up inputs")
+    _add_bounds(check)
+
+
+def _add_bounds(check: argparse.ArgumentParser) -> None:
     check.add_argument("--rtol", type=options.bound, metavar="X", help="the allowed error, as a share of each value")
     check.add_argument("--atol", type=options.bound, metavar="X", help="the allowed error, as a number")
 
@@ -121,8 +147,13 @@ class _Version(argparse.Action):
 
 def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     """The shell turns `--input *.npy` into one value and many strays. `--input FILE MODEL` must work too."""
-    top = parser()
-    arguments, strays = top.parse_known_args(argv)
+    top, words = parser(), list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if words[:1] == ["test"] and "--" in words else len(words)
+    arguments, strays = top.parse_known_args(words[:end])
+    if "words" in arguments:
+        if strays:
+            top.error(f"unrecognized arguments: {' '.join(strays)}. Put -- before what is for the target")
+        arguments.words = arguments.words[arguments.words[:1] == ["--"] :] + words[end + 1 :]
     if strays and (arguments.command != "check" or any(word.startswith("-") for word in strays)):
         top.error(f"unrecognized arguments: {' '.join(strays)}")
     if arguments.command == "check":

@@ -13,7 +13,7 @@ FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIG
 _handlers: list[object] = []
 
 
-def print_on_crash() -> None:
+def print_on_crash(numbers: tuple[int, ...] = FATAL) -> None:
     """The handler runs Python in a damaged process and may hang, so only reruns ask for it."""
     libc = ctypes.CDLL(None)
     if _handlers or not hasattr(libc, "backtrace"):
@@ -30,16 +30,16 @@ def print_on_crash() -> None:
         os.kill(os.getpid(), number)
 
     _handlers.append(handler)
-    for number in FATAL:
+    for number in numbers:
         libc.signal(int(number), handler)
-        _ask_for_full_frame(libc, int(number))
+        ask_for_full_frame(int(number), SA_RESTART)
 
 
-def _ask_for_full_frame(libc: ctypes.CDLL, number: int) -> None:
+def ask_for_full_frame(number: int, flags: int) -> None:
     """Under QEMU, s390x unwinds only through a frame with SA_SIGINFO. Where the flags lie differs by architecture."""
-    action = (ctypes.c_uint32 * 64)()
+    libc, action = ctypes.CDLL(None), (ctypes.c_uint32 * 64)()
     libc.sigaction(number, None, action)
     for index, word in enumerate(action):
-        if word & ~SA_RESTORER == SA_RESTART:
+        if word & ~SA_RESTORER == flags:
             action[index] |= SA_SIGINFO
     libc.sigaction(number, action, None)

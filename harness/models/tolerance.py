@@ -58,14 +58,14 @@ class Tolerance:
     def expecting(self, artifact: Artifact, tensors: Sequence[np.ndarray], layouts: list[Layout] | None) -> Artifact:
         names = list(owners(artifact.outputs, layouts))
         names += [""] * (len(tensors) - len(names))
-        reading, precision = tuple(map(self._bounded, names, tensors)), USERS_OWN if self.bar else "float32"
+        reading, precision = tuple(map(self.bounded, names, tensors)), USERS_OWN if self.bar else "float32"
         return replace(artifact, readings=(reading,), layouts=layouts, precision=precision)
 
     def expecting_values(self, artifact: Artifact, values: Sequence[Value]) -> Artifact:
         layouts, tensors = flatten(values)
         return self.expecting(artifact, tensors, layouts)
 
-    def _bounded(self, name: str, output: np.ndarray) -> Bounded:
+    def bounded(self, name: str, output: np.ndarray) -> Bounded:
         value, step = widened(output), self.steps.get(name, 0.0)
         if value.dtype.kind not in "fc" and not (step and value.dtype.kind in "iu"):
             return Bounded(value, output.dtype)

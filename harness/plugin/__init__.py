@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 FIXTURES = {"archdiff_target": "routes", "archdiff_cell": "cells", "archdiff_case": "cases"}
 THEIR_ARCH = pytest.StashKey[str]()
 """What was given to an --arch that a conftest or another plugin defines."""
+UNCOMPARED = ("archdiff_arrays", "not compared")
 FRONT = "archdiff-front"
 
 
@@ -93,3 +94,20 @@ def archdiff_cell(request: pytest.FixtureRequest) -> Any:
 def archdiff_case(request: pytest.FixtureRequest) -> Any:
     """For archdiff's own tests: a regression case on a route."""
     return _work(request)
+
+
+@pytest.fixture
+def archdiff_compare(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """Hands over arrays, which `archdiff test` compares between the target and its control."""
+
+    def compare(value: object, name: str = "", *, rtol: float | None = None, atol: float | None = None) -> None:
+        if UNCOMPARED not in request.node.user_properties:
+            request.node.user_properties.append(UNCOMPARED)
+
+    return compare
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = (report for listed in terminalreporter.stats.values() for report in listed)
+    if any(tuple(each) == UNCOMPARED for report in reports for each in getattr(report, "user_properties", ())):
+        terminalreporter.line("archdiff_compare has compared nothing here. Run those tests with `archdiff test`.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import threading
 from argparse import Namespace
 from collections.abc import Generator
@@ -14,6 +15,7 @@ import pytest
 
 from archdiff.generators.families import CORE_FAMILIES
 from archdiff.harness.casefiles.export import export
+from archdiff.harness.config import architectures
 from archdiff.harness.config.options import DEFAULT_REPORT_DIR
 from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
 from archdiff.harness.execution.routes import Route
@@ -25,6 +27,10 @@ from archdiff.harness.running.suite import Bench, Plan, Tally, Work
 from archdiff.reports.codec import ReportError
 from archdiff.reports.status import exit_status
 from archdiff.reports.terminal import matrix_text
+from archdiff.reports.wording import counted
+
+ON_HOST = ("archdiff_ran_on", "host")
+"""A property of a test, which reaches --junitxml too."""
 
 
 class Front:
@@ -35,6 +41,7 @@ class Front:
         self._report_dir: Path = options.report_dir or DEFAULT_REPORT_DIR
         self._tally: Tally | None = None
         self._exported: list[str] = []
+        self._on_host: set[str] = set()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -87,9 +94,25 @@ class Front:
         report = yield
         if report.when == "call" and self._is_ours(item):
             report.archdiff = self._bench.parcel()  # type: ignore[attr-defined]
+        elif self._elsewhere and not self._is_ours(item):
+            report.user_properties.append(ON_HOST)
         return report
 
+    @cached_property
+    def _elsewhere(self) -> list[str]:
+        """The targets on which an ordinary test does not run."""
+        return [target.name for target in self._selection.matrix.targets if not target.is_native]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        status = yield
+        if status and status[0] == "passed" and _ran_on_host(report):
+            return "passed on the host", status[1], ("PASSED on the host", {"green": True})
+        return status
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and _ran_on_host(report):
+            self._on_host.add(report.nodeid)
         if self._tally and (parcel := vars(report).pop("archdiff", None)):
             self._tally.absorb(parcel)
             if self._tally.stop_status:
@@ -122,3 +145,15 @@ class Front:
             text = matrix_text(self._tally.recorder.report, self._config.get_terminal_writer().fullwidth)
             for line in [text.rstrip(), *self._exported, f"Report: {self._report_dir / 'report.html'}"]:
                 terminalreporter.line(line)
+        if self._on_host:
+            arch, host = ",".join(self._elsewhere), architectures.host().name
+            terminalreporter.line(
+                f"{counted(len(self._on_host), 'test')} did not use archdiff, and so ran on this machine ({host}), "
+                f"not on {arch}. To run your own tests there: archdiff test --arch {shlex.quote(arch)} -- PYTEST_ARGS",
+                yellow=True,
+                bold=True,
+            )
+
+
+def _ran_on_host(report: pytest.TestReport) -> bool:
+    return any(tuple(each) == ON_HOST for each in getattr(report, "user_properties", ()))
