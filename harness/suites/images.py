@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from debian.debian_support import Version
 
 from archdiff.harness.config import architectures
 from archdiff.harness.config.architectures import Architecture
-from archdiff.harness.errors import HarnessError
-from archdiff.harness.images import cache, programs, tree
+from archdiff.harness.errors import HarnessError, Unavailable
+from archdiff.harness.images import cache, tree
 from archdiff.harness.images.packages import Package
 from archdiff.harness.images.store import ImageStore
+from archdiff.harness.suites.bytecode import compile_tree
 
 SHELL = ("bash", "coreutils", "dash", "debianutils", "diffutils", "findutils", "grep", "gzip", "mawk", "sed", "tar")
 BASE_PACKAGES = (*SHELL, "base-files", "libc-bin", "netbase", "python-is-python3", "python3-numpy", "python3-pytest")
@@ -24,6 +25,7 @@ ALTERNATIVES = {"awk": "mawk", "c++": "g++", "cc": "gcc", "which": "which.debian
 """The links that install scripts would make."""
 OLDEST_PROOT = Version("5.4")
 """Older ones look up statx's paths among the host's files."""
+_compiling = threading.Lock()
 
 
 class SuiteImages(ImageStore):
@@ -47,23 +49,24 @@ class SuiteImages(ImageStore):
         def build(root: Path) -> dict[str, Any]:
             added = f" with {', '.join(further)}" * bool(further)
             with self._display.task(f"Building the {arch.name} image for your code{added}") as update:
-                names = [*further, *BASE_PACKAGES]
-                versions = self._debian.extract(
-                    arch, names, root, update, wanted=lambda name: not name.startswith(MANUALS)
-                )
+                try:
+                    versions = self._debian.extract(arch, [*further, *BASE_PACKAGES], root, update, wanted=_is_wanted)
+                except Unavailable as error:
+                    raise Unavailable(str(error).replace(f", {', '.join(BASE_PACKAGES)}", "")) from error
                 tree.make_runnable(root, arch)
                 _complete(root)
                 update("compiling its bytecode", 0.8)
-                self.compile(*root.glob("usr/lib/python3*"))
+                self.compile(root)
             return {"arch": arch.name, "suite": self._settings.suite, "packages": versions}
 
         return self.kept(f"{arch.name}-system", [BASE_PACKAGES, further], build)
 
-    def compile(self, *folders: Path) -> None:
-        """On this machine's CPU. Under QEMU, importing PyTorch from its sources would take minutes."""
-        python = native_program(self.tools(), "python3")
-        with contextlib.suppress(programs.ProgramFailed):  # some packages hold samples of bad syntax
-            programs.run([*python, "-I", "-m", "compileall", "-qq", "-x", r"/dist-packages/.*/tests?/", *folders])
+    def compile(self, root: Path) -> None:
+        tools = self.tools()
+        tag = f"cpython-{python_version(tools).replace('.', '')}"
+        with _compiling:  # in turn, so that the second side takes over from the first
+            others = [each for each in self.folder.glob("*-system-*/root") if each != root]
+            compile_tree(root, native_program(tools, "python3"), tag, others if (root / "usr").is_dir() else ())
 
     def kept(self, name: str, ingredients: Sequence[object], build: Callable[[Path], dict[str, Any]]) -> cache.Entry:
         return cache.ensure(self._folder(name, *ingredients), build, self._display)
@@ -83,6 +86,10 @@ def python_version(root: Path) -> str:
 def local_packages(root: Path) -> str:
     """Where Debian's Python looks first."""
     return f"usr/local/lib/python{python_version(root)}/dist-packages"
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(MANUALS)
 
 
 def _complete(root: Path) -> None:

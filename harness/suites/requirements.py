@@ -85,15 +85,17 @@ class Requirements:
             with self._display.task("Resolving the requirements"):
                 return {"chosen": [vars(_chosen(each)) for each in self._dry_run(asked)]}
 
-        # A project's own requirements are in its files.
-        lines = [*self._additions.requirements, *self._lines()]
-        projects = {Path(re.sub(r"^-e\s+|\[.*\]$", "", line)).absolute() for line in lines}
-        files = [
-            path for each in projects for name in (*PROJECT_FILES, "requirements*.txt") for path in each.glob(name)
-        ]
-        stamps = sorted((str(path), path.read_bytes()) for path in files)
+        # A project's own requirements are in its files, and a wheel's in itself.
+        patterns = (*PROJECT_FILES, "requirements*.txt")
+        files = [path for each in self._local_paths() for name in patterns for path in sorted(each.glob(name))]
+        stamps = [_stamp(path) for path in (*files, *filter(Path.is_file, self._local_paths()))]
         ingredients = [self._control.facts["id"], asked, list(self._texts.values()), stamps]
         return [Chosen(**each) for each in self._images.kept("resolution", ingredients, resolve).facts["chosen"]]
+
+    def _local_paths(self) -> list[Path]:
+        lines = (*self._additions.requirements, *self._lines())
+        words = (re.sub(r"^(-e|--editable)\s+|\[[^/]*\]$", "", line) for line in lines)
+        return [Path(word).absolute() for word in words if word.startswith(".") or "/" in word]
 
     def _lines(self) -> list[str]:
         lines = (
@@ -119,10 +121,12 @@ class Requirements:
             raise Unavailable(" ".join(lacking))
 
     def _dry_run(self, asked: Sequence[str]) -> list[dict[str, Any]]:
-        with tempfile.TemporaryDirectory(prefix="archdiff-") as folder, _tidying(self._additions.requirements):
+        with tempfile.TemporaryDirectory(prefix="archdiff-") as folder, _tidying(self._local_paths()):
             python, report = Path(folder, "python"), Path(folder, "report.json")
             program = shlex.join(native_program(self._control.root, "python3"))
-            python.write_text(f'#!/bin/sh\nPYTHONEXECUTABLE="$0" PYTHONNOUSERSITE=1 exec {program} "$@"\n')
+            home = shlex.quote(str(self._control.root / "usr"))
+            variables = f'PYTHONEXECUTABLE="$0" PYTHONHOME={home} PYTHONNOUSERSITE=1'
+            python.write_text(f'#!/bin/sh\n{variables} exec {program} "$@"\n')
             python.chmod(0o755)
             install = ["install", "--dry-run", "--prefer-binary", "--break-system-packages", "--report", str(report)]
             try:
@@ -178,7 +182,7 @@ class Requirements:
                 for older in self._images.folder.glob(f"{name}-{'?' * 10}"):
                     cache.remove(older)
                 try:
-                    with _tidying([chosen.source] * chosen.is_local):
+                    with _tidying([Path(chosen.source)] * chosen.is_local):
                         _pip(["wheel", "--no-deps", "--ignore-requires-python", "-w", str(root), chosen.source])
                 except programs.ProgramFailed as error:
                     reason = f"{chosen.name} does not build as pure Python. ({_gist(error)})"
@@ -203,7 +207,7 @@ class Requirements:
 
     def _advice(self, name: str, arch: Architecture | None) -> str:
         if arch and (package := self._debians(name, arch)):
-            return f"Debian has {package.version}: use --with {package.name}."
+            return f"Debian has it as {package.name} {package.version}: add --with {package.name}."
         return "Build a wheel for each side, and name those as `wheels` of targets in archdiff.toml."
 
     def _debians(self, name: str, arch: Architecture) -> Any:
@@ -256,9 +260,8 @@ def _move_in(installed: Path, root: Path) -> None:
 
 
 @contextlib.contextmanager
-def _tidying(sources: Iterable[str]) -> Iterator[None]:
+def _tidying(projects: Sequence[Path]) -> Iterator[None]:
     """setuptools builds in the project, and its `build` would bring deleted modules back next time."""
-    projects = [Path(source.partition("[")[0]) for source in sources if source.startswith("/")]
 
     def made() -> set[Path]:
         return {
