@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -120,21 +120,22 @@ class _Job:
             self._controls[place.target] = side
         return self._controls[place.target]
 
-    def _running(self, side: Side, name: str) -> Iterator[str]:
-        with self._display.task(f"Running the suite on {name}") as update:
-            for id in side.run(self._suite.jobs):
+    def _running(self, side: Side, name: str) -> Generator[str]:
+        title, running = f"Running the suite on {name}", side.run(self._suite.jobs)
+        with self._display.task(title) as update, contextlib.closing(running):
+            for id in running:
                 if side.ids:
                     update(f"{len(side.tests):,} of {counted(len(side.ids), 'test')}", len(side.tests) / len(side.ids))
+                facts = {**side.place.facts, **side.facts, "engine": side.starter.name}
+                self.report.environments[f"pytest@{side.place.target.name}"] = facts
                 if id is not None:
                     yield id
-        facts = {**side.place.facts, **side.facts, "engine": side.starter.name}
-        self.report.environments[f"pytest@{side.place.target.name}"] = facts
 
     def _compare(self, place: Place, control: Side) -> bool:
         """Returns False once --maxfail is reached."""
         side, name = self._side(place, control), place.target.name
         pairs: dict[str, str] | None = None
-        with contextlib.closing(self._running(side, name)) as ids:  # type: ignore[type-var]
+        with contextlib.closing(self._running(side, name)) as ids:
             for id in ids:
                 pairs = counterparts(side.ids or (), control.ids or ()) if pairs is None else pairs
                 there = control.tests.get(pairs.get(id, id)) or control.obstacle_to(id) or NOT_COLLECTED

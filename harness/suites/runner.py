@@ -57,6 +57,9 @@ class Runner:
         self._arrays: list[dict[str, Any]] = []
         self._saved = self._maxfail = 0
 
+    def pytest_addoption(self, parser: Any) -> None:
+        parser.addini("cache_dir", "", default=".pytest_cache")  # `main` sets it, with or without the cache's plugin
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Iterator[None]:
         """The host shares the tests out, and stops at a difference where pytest would at a failure."""
@@ -77,10 +80,14 @@ class Runner:
     def pytest_sessionstart(self) -> None:
         sys.stdout = self._stdout
 
+    @pytest.hookimpl(specname="pytest_make_collect_report", tryfirst=True)
+    def pytest_avoid(self, collector: Any) -> Any:
+        if collector.nodeid in self._avoided:
+            return pytest.CollectReport(collector.nodeid, "failed", "It ended an earlier process.", [])
+        return None
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
-        if collector.nodeid in self._avoided:
-            collector.collect = lambda: pytest.fail("It ended the process before.", pytrace=False)
         self._link.send("collecting", id=collector.nodeid)
         report = (yield).get_result()
         if not report.passed:
@@ -194,7 +201,7 @@ def show_stacks_on_signals() -> None:
         stack.ask_for_full_frame(int(number), FAULTHANDLERS_FLAGS)
 
 
-def main(folder: Path, arguments: list[str]) -> int:
+def main(folder: Path, arguments: list[str]) -> None:
     link = Link(folder)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     show_stacks_on_signals()
@@ -206,10 +213,9 @@ def main(folder: Path, arguments: list[str]) -> int:
     ours = ["-p", "no:archdiff", "--capture=no", "-o", f"cache_dir={folder / 'cache'}"]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     runner = Runner(link, folder, json.loads((folder / "avoided.json").read_bytes()))
-    status = int(pytest.main([*arguments[:end], *ours, *arguments[end:]], plugins=[runner]))
-    link.send("finished", status=status)
-    return 0
+    pytest.main([*arguments[:end], *ours, *arguments[end:]], plugins=[runner])
+    link.send("finished")
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(__file__).parent, sys.argv[1:]))
+    main(Path(__file__).parent, sys.argv[1:])

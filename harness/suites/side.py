@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ class Side:
     facts: dict[str, Any] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, jobs: int) -> Iterator[str | None]:
+    def run(self, jobs: int) -> Generator[str | None]:
         """The id of each test as it ends, and None now and then."""
         news: queue.SimpleQueue[str] = queue.SimpleQueue()
         with background.Pool(jobs) as pool:
@@ -87,7 +87,7 @@ class Side:
 
     @property
     def obstacles(self) -> dict[str, Ended]:
-        return {id: ended for id, ended in self.steps.items() if ended.outcome != "passed" and id != END}
+        return {id: ended for id, ended in self.steps.copy().items() if ended.outcome != "passed" and id != END}
 
     def obstacle_to(self, id: str) -> Ended | None:
         """What kept a test from being collected here."""
@@ -100,6 +100,10 @@ class _Step:
     id: str
     is_test: bool
     began: dict[str, Any]
+
+
+def _starting() -> _Step:
+    return _Step(START, False, {"at": 0})
 
 
 class _Worker:
@@ -130,8 +134,8 @@ class _Worker:
         target = side.place.target
         python = sys.executable if target.is_native else target.build.python or "/usr/bin/python3"
         words = [python, str(folder / "runner.py"), *side.arguments]
-        self._open, self._ran_a_test = [_Step(START, False, {"at": 0, "cpu": 0})], False
-        self._status: int | None = None
+        self._open, self._ran_a_test = [_starting()], False
+        self._has_started = self._has_finished = False
         with contextlib.closing(side.starter.serve(Command(side.place, words, folder, ENV, serves=True))) as channel:
             self._follow(channel)
         return self._output(0)
@@ -140,7 +144,7 @@ class _Worker:
         while True:
             step = self._open[-1] if self._open else _Step(END, False, self._last)
             # A process that waits between two steps may be doing anything that it did while it started.
-            is_between = not self._open and self._status is None
+            is_between = not self._open and not self._has_finished
             seconds = self._side.allowed(
                 self._side, START if is_between else step.id, step.is_test, self._has_restarted
             )
@@ -155,9 +159,10 @@ class _Worker:
     def _take(self, message: dict[str, Any], channel: Channel) -> None:
         side, kind = self._side, message["kind"]
         if kind == "finished":
-            self._status = message["status"]
+            self._has_finished = True
             return
-        if self._open and self._open[0].id == START and self._open[0].began.get("kind") is None:
+        if not self._has_started:
+            self._has_started = True
             side.steps.setdefault(START, Ended("passed", cpu=message["cpu"]))
             self._open.clear()
         if kind in ("collecting", "running"):
@@ -205,38 +210,36 @@ class _Worker:
         self._tell(id)
 
     def _lost(self, channel: Channel, step: _Step, waited: float | None) -> None:
-        dumped = "Fatal Python error" in self._output(step.began["at"])
+        if step.id == END and self._left is None:
+            step = _starting()
+        has_crashed = "Fatal Python error" in self._output(step.began["at"])  # printing a stack can hang
         if waited:
             self._side.starter.signal(channel, launcher.SHOW_STACK)
             deadline = time.monotonic() + STACK_SECONDS
             with contextlib.suppress(ChannelLost):
                 while channel.take(1, deadline):
                     pass
-        status, output = launcher.number_in(self._folder / "status"), self._output(step.began["at"])
-        if not (self._folder / "log").exists() and not waited:
+        elif not (self._folder / "log").exists():
             raise HarnessError(f"pytest does not start on {self._side.place.target.name}: {channel.stderr[-1500:]}")
-        if waited and not dumped:
-            ended = Ended(
-                "timeout", f"{output}\nIt did not end within {waited:.0f} s. --timeout allows more.".strip(), waited
-            )
-        elif self._status is None or status != 0:
-            ended = Ended("crashed", f"{output}\n{_death(status)}".strip())
-        elif self._open or self._left is None:  # pytest refused its arguments, or was told to stop
-            terminal = self._folder / "terminal"
-            said = (
-                terminal.read_text(errors="replace")[-2000:]
-                if terminal.exists() and (step.is_test or not output)
-                else ""
-            )
-            step = step if step.is_test else _Step(START, False, {})
-            ended = Ended("failed", f"{output}\n{said}".strip())
-        else:
-            ended = Ended("passed")
-        if step.id == END and self._left is None:
-            step = _Step(START, False, {})
+        status = launcher.number_in(self._folder / "status")
+        outcome: Outcome
+        if waited and not has_crashed:
+            outcome, said = "timeout", f"It did not end within {waited:.0f} s. --timeout allows more."
+        elif not self._has_finished or status != 0:
+            outcome, said = "crashed", _death(status)
+        elif step.id == END:
+            outcome, said = "passed", ""
+        else:  # pytest refused its arguments, or was told to stop
+            outcome, said = "failed", self._pytests_last_words()
         if not step.is_test and step.id not in (START, END, *self._avoided):
             self._avoided.append(step.id)
-        self._end(step, ended)
+        self._end(step, Ended(outcome, f"{self._output(step.began['at'])}\n{said}".strip(), waited or 0))
+
+    def _pytests_last_words(self) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            lines = (self._folder / "terminal").read_text("utf-8", "replace").splitlines()
+            return "\n".join(line for line in lines if line.startswith(("!", "INTERNALERROR")))[-KEPT_OUTPUT:]
+        return ""
 
     def _output(self, start: int, end: int | None = None) -> str:
         with contextlib.suppress(FileNotFoundError), (self._folder / "log").open("rb") as log:
