@@ -38,7 +38,8 @@ def _judge(here: Handed, on_control: Handed, bar: Bar) -> tuple[bool, str]:
     bounded = tolerance.bounded("", expected)
     comparison = compare([(bounded,)], [actual])
     if comparison.verdict == "mismatch":
-        is_swapped = comparison.symptom == "values" and compare([(bounded,)], [actual.byteswap()]).verdict == "pass"
+        has_wrong_numbers = comparison.symptom == "values" and actual.dtype.kind in "iufc"
+        is_swapped = has_wrong_numbers and compare([(bounded,)], [actual.byteswap()]).verdict == "pass"
         return False, comparison.detail + ". It is the control's array with its bytes reversed." * is_swapped
     kind = f"{on_control['dtype'] or expected.dtype}{list(expected.shape)}"
     if bounded.error is None or not expected.size:

@@ -32,7 +32,7 @@ class Containers:
     def __init__(self, settings: Settings, display: Display) -> None:
         self._settings, self._engine = settings, DockerEngine(settings, display, settings.engine)
         self._daemon = self._engine.daemon
-        self._api, self.name = self._daemon.api, self._daemon.name
+        self._api, self.name = self._engine.api, self._daemon.name
         if not self._daemon.is_local:
             raise UsageError(f"{self._daemon} does not have your working folder. Use --engine qemu.")
 

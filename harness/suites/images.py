@@ -69,10 +69,10 @@ class SuiteImages(ImageStore):
             compile_tree(root, native_program(tools, "python3"), tag, others if (root / "usr").is_dir() else ())
 
     def kept(self, name: str, ingredients: Sequence[object], build: Callable[[Path], dict[str, Any]]) -> cache.Entry:
-        return cache.ensure(self._folder(name, *ingredients), build, self._display)
+        return self._ensure(self._folder(name, *ingredients), build)
 
     def debian_package(self, name: str, arch: Architecture) -> Package | None:
-        return self._debian._mirror.packages(self._settings.suite, arch).named(name)
+        return self._debian.packages(arch).named(name)
 
 
 def native_program(root: Path, name: str) -> list[str]:

@@ -52,7 +52,7 @@ class Link:
 class Runner:
     def __init__(self, link: Link, folder: Path, avoided: list[str]) -> None:
         self._link, self._folder, self._avoided = link, folder, avoided
-        self._broken: set[str] = set()
+        self._broken: set[Path] = set()
         self._reports: list[Any] = []
         self._arrays: list[dict[str, Any]] = []
         self._saved = self._maxfail = 0
@@ -91,11 +91,14 @@ class Runner:
         self._link.send("collecting", id=collector.nodeid)
         report = (yield).get_result()
         if not report.passed:
-            self._broken.add(collector.nodeid)
+            self._broken.add(collector.path)
         # Where `file::test` is in a file that cannot be imported, pytest would refuse all other arguments too.
         if missing := getattr(collector, "_notfound", None):
-            missing[:] = [each for each in missing if not any(node.nodeid in self._broken for node in each[1])]
+            missing[:] = [each for each in missing if not self._is_in_broken(Path(each[0].partition("::")[0]))]
         self._link.send("collected", outcome=report.outcome, text=_text([report]))
+
+    def _is_in_broken(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._broken))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Iterator[None]:

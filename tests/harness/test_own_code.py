@@ -104,7 +104,7 @@ def test_only_differences_fail_and_a_crash_or_hang_ends_one_test(project):
     assert (stopped.status, list(endings(stopped))) == (1, ["test_passes", "test_fails_on_both", "test_fails"])
 
 
-@pytest.mark.guest
+@pytest.mark.matrix
 def test_what_one_side_cannot_collect(project):
     write(
         project,
