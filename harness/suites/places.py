@@ -112,7 +112,7 @@ class Places:
             cpu = target.arch.qemu_cpu(target.cpu)
             qemu = [str(self.images.qemu(target.arch)), *(["-cpu", cpu] if cpu else [])]
         facts |= {"wheels": packages.facts["wheels"]} if packages else {}
-        return Place(target, self._tools, root, qemu, packages and packages.root, facts)
+        return Place(target, self._tools, root, qemu, packages.root if packages else None, facts)
 
     def _installed(self, target: Target) -> cache.Entry | None:
         if not self._additions.needs_pip:
