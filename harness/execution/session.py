@@ -79,7 +79,8 @@ class Session:
         self.features: set[str] = set()
         self._fixed: list[object] | None = None
         self._sent = 0
-        self._history: deque[Request] = deque(maxlen=HISTORY + 2 * MAX_BACKLOG)
+        self._history: deque[Request | None] = deque(maxlen=HISTORY + 2 * MAX_BACKLOG)
+        """None stands for a retirement."""
 
     @property
     def hello(self) -> dict[str, str]:
@@ -108,7 +109,9 @@ class Session:
 
     def history_before(self, request: Request) -> list[Request]:
         """The last small requests before this one, which may have left state in the worker."""
-        return list(takewhile(lambda earlier: earlier is not request, self._history))[-HISTORY - MAX_BACKLOG :]
+        before = list(takewhile(lambda earlier: earlier is not request, self._history))
+        on_this_worker = list(filter(None, takewhile(lambda earlier: earlier is not None, reversed(before))))
+        return on_this_worker[: HISTORY + MAX_BACKLOG][::-1]
 
     def wait(self, ticket: Ticket) -> Outcome:
         self._backlog_held &= ticket not in self._backlog
@@ -153,6 +156,7 @@ class Session:
             self._history.append(request)
 
     def _send_retirement(self) -> None:
+        self._history.append(None)
         if self.channel:
             self.channel.send(wire.encode({"type": "retire"}))
 

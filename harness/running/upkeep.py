@@ -70,7 +70,12 @@ def refresh(settings: Settings, targets: Sequence[Target], only: Sequence[type[R
             for folder, (target, tool) in _current(store, settings).items()
             if folder in entries and target.arch in archs and (not only or tool in only)
         }
-        if not places:
+        names = tuple(f"{arch.name}-system-" for arch in archs if not only)
+        systems = [folder for folder in entries if folder.name.startswith(names)]
+        for folder in systems:  # those of `archdiff exec`, whose packages only the next command knows
+            cache.remove(folder)
+            yield f"Removed {folder.name}, which is built again on its next use", True
+        if not (places or systems):
             yield "There is no such image yet. Images are built on first use, from what the mirror has then.", True
         for folder, (target, tool) in places.items():
             old, name = entries[folder].facts, f"{tool.name} on {target.name}"

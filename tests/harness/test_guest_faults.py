@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ from toolkit import chain, descendants
 
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
+from archdiff.harness import runtimes
 from archdiff.harness.config import architectures
+from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
+from archdiff.harness.execution import warmup
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.supervisor import CHECKPOINTS
 from archdiff.harness.models.formats import FORMATS
@@ -163,3 +167,16 @@ def test_an_error_is_the_ports_only_if_the_control_is_right(faulty, open_run, on
     subject = GraphSubject("sum", Model.of(Graph(inputs, (), (Node("Add", names, ("y",)),), ("y",))))
     finding = run.settle(subject, "test", run.executor.run(route, subject.artifact(route.format))).finding
     assert (finding.verdict, finding.is_ports) == (verdict, is_ports) and finding.cause != "unknown"
+
+
+def test_what_a_retired_worker_ran_is_no_ones_history(open_run):
+    session = open_run().guests.session(parse_target("native", Settings()), runtimes.runtime("onnxruntime"))
+    old, first, second, last = (
+        replace(warmup.requests(runtimes.runtime("onnxruntime"), "")[0], timeout=60 + n) for n in range(4)
+    )
+    session.call(old)
+    session.retire_worker()
+    for request in (first, second, last):
+        session.call(request)
+    session.retire_worker()
+    assert [each.timeout for each in session.history_before(last)] == [61, 62]
