@@ -85,7 +85,7 @@ def recipe_of(target: Target, tool: type[Tool]) -> Recipe:
         packages = tool.needs(target.arch.name).debian + target.build.packages
         return Recipe(f"{tool.image}-{jars.version}", target.arch, packages, jars=jars)
     if target.pin:
-        packages = tool.needs(target.arch.name).debian + target.build.packages
+        packages = tool.needs(target.arch.name).debian + target.build.packages * target.pin.debian_first
         return Recipe(str(target.pin), target.arch, packages, pin=target.pin)
     if target.build.libraries:
         name = f"{target.build.library_runtime}-library"
@@ -278,10 +278,8 @@ class Guests:
         )
 
         def check(connect: Callable[[], Channel]) -> dict[str, Any]:
-            name = f"{tool.name} on {plain.name}"
-            with closing(
-                Session(name, adapter_on(target, tool), plain.arch, connect, self.settings.memory_mb)
-            ) as guest:
+            name, adapter = f"{tool.name} on {plain.name}", adapter_on(target, tool)
+            with closing(Session(name, adapter, plain.arch, connect, self.settings.memory_mb)) as guest:
                 hello = guest.hello
                 guest.call(Request("script", "", {"imports.py": LATER_IMPORTS}, timeout=START_SECONDS))
                 return hello

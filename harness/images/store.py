@@ -172,14 +172,10 @@ class ImageStore:
         """From the release's wheel or from the Debian suite that has it, whichever the pin prefers and there is."""
         arch, pin = recipe.arch, recipe.pin
         assert pin
-        options = (each.pip_options(arch) for each in releases.DEBIANS_PYTHONS)
-        is_wheel = not pin.debian_first and any(
-            wheels.fits(pin.distribution.name, pin.version, each) for each in options
-        )
-        others = []
-        for build in (
-            self._debian.builds(pin.distribution.debian, arch) if pin.distribution.debian and not is_wheel else ()
-        ):
+        wheel, package, others = pin.distribution.name, pin.distribution.debian, []
+        has_wheel = (wheels.fits(wheel, pin.version, each.pip_options(arch)) for each in releases.DEBIANS_PYTHONS)
+        asks_debian = package and (pin.debian_first or not any(has_wheel))
+        for build in self._debian.builds(package, arch) if asks_debian else ():
             if build.release == pin.version:
                 return self._fill_from_suite(root, recipe, update, build)
             others.append(build.release)

@@ -92,7 +92,7 @@ def run_case(run: Run, case: StoredCase, route: Route) -> tuple[Trial, Sighting 
         trial, sighting = run.triage.examine(case.subject, trial, case.precedent)
         run.record(case.name, CASES, trial, sighting)
     same_route = (route.runtime.name, route.format, route.tuning) == (stored.runtime, case.format, stored.tuning)
-    if trial.passed and same_route and (route.target.name == stored.arch or stored.is_shared):
+    if trial.verdict == "pass" and same_route and (route.target.name == stored.arch or stored.is_shared):
         run.recorder.replayed.add(stored.id)
     if case.earlier:
         session.retire_worker()
