@@ -166,15 +166,16 @@ SLOW = [
 
 @pytest.mark.parametrize("pair", [*QUICK, *(pytest.param(each, marks=pytest.mark.matrix) for each in SLOW)])
 def test_the_script_tells_right_from_wrong(run, pair, tmp_path):
-    """The expectation is moved, so the real runtime must fail the script by just that much."""
+    """The expectation is moved, so the real runtime must fail the script with the very number that it gave."""
     name, _, format = pair.partition("-")
     route = Route(runtimes.runtime(name), native(), FORMATS[format])
     if not run.start(route, route.format.written, required=False):
         pytest.skip(run.recorder.report.gaps[-1].reason)
     sighting, script = reviewed_with(run, scaled(), moved, route=route)
     ended = outcome_of(script_in(issue_text(sighting.finding, {}, script.name, script.text)), tmp_path)
-    wanted, got = map(float, re.search(r"should be (\S+), and is (\S+)", ended.stderr).groups())
-    assert script.stands_alone and wanted - got == pytest.approx(7, abs=1e-3)
+    said = map(float, re.search(r"element 0 should be (\S+), and is (\S+)", ended.stderr).groups())
+    seen = sighting.trial.artifact.expected[0].value.flat[0], sighting.trial.outcome.outputs[0].flat[0]
+    assert script.stands_alone and list(said) == pytest.approx(seen)
 
 
 def test_the_script_of_a_large_model_is_short_and_reads_its_folder(run, tmp_path):
