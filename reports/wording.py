@@ -11,7 +11,7 @@ from archdiff.reports.results import SUITE, Answer, Difference, Finding, Gap, Re
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
-_FOLDERS = re.compile(r"(?<![\w.:/~)\]-])(?:file://)?~?/(?:[^\s/:;,'\"()<>]+/)+")
+_FOLDERS = re.compile(r"(?<![\w./~)\]-])(?:file://)?~?/(?:[^\s/:;,'\"()<>]+/)+")
 
 MAX_PAIRS = 20
 ONLY_HERE = "Broken only here"

@@ -95,7 +95,7 @@ def test_a_sheet_is_one_runtime_on_one_target_however_it_was_set_up():
 
 
 def test_the_page_names_no_folder_of_the_machine():
-    said = "cannot open '/home/ann/my-project/m.onnx' (file:///tmp/ann1/x.so, ~/ann/y)"
+    said = "cannot open '/home/ann/my-project/m.onnx' (file:///tmp/ann1/x.so, ~/ann/y, PATH=/usr/bin:/opt/ann/bin)"
     texts = dict.fromkeys(("message", "stderr", "reason", "case", "repeat", "newest"), said)
     broken = finding(verdict="error", differences=[], evidence=[said], stack=[said], known=True, **texts)
     sample = report(
