@@ -17,3 +17,7 @@ class HarnessError(ArchdiffError):
 
 class Unavailable(ArchdiffError):
     """A runtime cannot be had on a target. The message is the reason that reports show."""
+
+
+class DoesNotStart(Unavailable):
+    """A runtime is there and fails as it starts. The others go on, but the run is no pass."""

@@ -36,7 +36,8 @@ def pytest_configure(config):
         # The newest release changes from week to week and takes a download, so only its own tests ask it.
         os.environ["ARCHDIFF_TRY_NEWEST"] = "false"
         # A container takes a second more than a process, so a test that is about containers names its engine.
-        os.environ.setdefault("ARCHDIFF_ENGINE", "qemu")
+        if config.getoption("markexpr") != "matrix":
+            os.environ.setdefault("ARCHDIFF_ENGINE", "qemu")
 
 
 def opened_or_skipped(name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import select
@@ -16,17 +17,29 @@ from archdiff.harness.errors import HarnessError
 
 PIPE_SIZE = 1 << 20
 GRACE_SECONDS = 1.0
+BUSY_SECONDS = 10
+
+
+def _started(argv: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """A program that was just written is busy while another thread's fork still holds it open."""
+    pipe, deadline = subprocess.PIPE, time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            # In a session of its own, Ctrl-C reaches only the host, which then ends the whole group.
+            return subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, bufsize=0, start_new_session=True
+            )
+        except OSError as error:
+            if error.errno != errno.ETXTBSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 class ProcessChannel(Channel):
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         super().__init__()
-        pipe = subprocess.PIPE
         try:
-            # In a session of its own, Ctrl-C reaches only the host, which then ends the whole group.
-            self._process = subprocess.Popen(
-                argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, bufsize=0, start_new_session=True
-            )
+            self._process = _started(argv, env)
         except OSError as error:
             raise HarnessError(f"Cannot start {argv[0]}: {error.strerror}.") from error
         assert self._process.stdin and self._process.stdout and self._process.stderr

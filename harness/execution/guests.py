@@ -22,7 +22,7 @@ from archdiff.harness.config.targets import Target
 from archdiff.harness.engines import open_engine, qemu
 from archdiff.harness.engines.base import GUEST_ENV, LIBRARY_VARIABLE, Channel, Engine, Launch
 from archdiff.harness.engines.process import ProcessChannel
-from archdiff.harness.errors import Unavailable
+from archdiff.harness.errors import DoesNotStart, Unavailable
 from archdiff.harness.execution import cpus, this_machine, warmup
 from archdiff.harness.execution.coverage import Coverage, libraries_of
 from archdiff.harness.execution.messages import Request
@@ -165,7 +165,7 @@ class Guests:
                 self._sessions[place] = error
         found = self._sessions[place]
         if isinstance(found, Unavailable):
-            raise Unavailable(str(found))
+            raise type(found)(str(found))
         return found
 
     def least_busy(self, target: Target, tool: type[Tool]) -> Session:
@@ -220,7 +220,7 @@ class Guests:
             session, facts = self._prepare(target, tool, is_confined)
             hello = session.hello
         except StartFailed as error:  # which says nothing about other runtimes and releases
-            raise Unavailable(f"With {target.pin}, {error}" if target.pin else str(error)) from error
+            raise DoesNotStart(f"With {target.pin}, {error}" if target.pin else str(error)) from error
         if target.build.libraries:
             facts["library"] = target.build.libraries[0].name
         cpu = {"cpu_features": session.cpu_features} if session.cpu_features else {}

@@ -15,7 +15,7 @@ from archdiff.harness.checking.figures import figures_of
 from archdiff.harness.checking.sets import refuse_bad_feed
 from archdiff.harness.checking.startup import death_at_start
 from archdiff.harness.checking.upgrade import with_upgrade
-from archdiff.harness.errors import ArchdiffError, UsageError
+from archdiff.harness.errors import ArchdiffError, DoesNotStart, Unavailable, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import Found, Given, find, read_given
 from archdiff.harness.models.confinement import OverMemoryLimit, memory_limit
@@ -137,6 +137,8 @@ class _Checker:
     def _why_not_started(self, route: Route, source: str) -> str:
         if route not in self._broken:
             try:
+                if not route.why_missing(source):
+                    self._raise_a_death(route, source)
                 if not self._run.start(route, source, required=False):
                     self._run.executor.start(route, source)
             except UsageError:
@@ -144,6 +146,15 @@ class _Checker:
             except ArchdiffError as error:
                 self._broken[route] = route.why_missing(source) or str(error)
         return self._broken.get(route, "")
+
+    def _raise_a_death(self, route: Route, source: str) -> None:
+        """A death at the start is the model's answer, and no gap."""
+        try:
+            self._run.executor.start(route, source)
+        except DoesNotStart:
+            raise
+        except Unavailable:
+            pass
 
     def _replayed(self, case: StoredCase, route: Route, blank: Answer) -> Answer:
         trial, sighting = replay.run_case(self._run, case, route)

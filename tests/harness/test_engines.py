@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import threading
+from contextlib import closing
 from dataclasses import replace
 
 import onnx.parser
@@ -16,6 +19,7 @@ from archdiff.harness.config.settings import Settings, load_settings
 from archdiff.harness.config.targets import native, parse_target
 from archdiff.harness.engines import endpoints, open_engine
 from archdiff.harness.engines.daemon import Daemon
+from archdiff.harness.engines.process import ProcessChannel
 from archdiff.harness.errors import HarnessError, Unavailable, UsageError
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.images.store import Image
@@ -140,3 +144,11 @@ def test_a_runtime_that_cannot_start_does_not_stop_the_others(tmp_path):
     ran = archdiff(tmp_path, "run", *where, env={"PYTHONPATH": str(tmp_path)})
     assert ran.status == 3 and {cell["runtime"] for cell in ran.report["cells"]} == {"onnxruntime"}, ran.output
     assert all(gap["required"] and "libopencv_geometry" in gap["reason"] for gap in ran.report["gaps"])
+
+
+def test_a_program_that_is_still_open_for_writing_is_waited_for(tmp_path):
+    program = shutil.copy(shutil.which("cat"), tmp_path)
+    threading.Timer(0.2, os.close, [os.open(program, os.O_WRONLY)]).start()
+    with closing(ProcessChannel([program], {})) as channel:
+        channel.send(b"echo")
+        assert channel.take(4, float("inf")) == b"echo"

@@ -11,7 +11,7 @@ from archdiff.harness import runtimes
 from archdiff.harness.config import architectures
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.config.targets import Build, Target, native, parse_target
-from archdiff.harness.errors import HarnessError
+from archdiff.harness.errors import DoesNotStart
 from archdiff.harness.execution.guests import recipe_of
 from archdiff.harness.images import background, cache, programs
 from archdiff.harness.progress import Display, Silent
@@ -36,7 +36,7 @@ def test_a_failure_waits_for_the_call_that_needs_the_guest(open_run):
     guests, target = open_run().guests, behind("echo no route to lab >&2")
     guests.prefetch([(target, ONNXRUNTIME), (native(), ONNXRUNTIME)])
     assert guests.session(native(), ONNXRUNTIME).hello["version"]
-    with pytest.raises(HarnessError, match="no route to lab"):
+    with pytest.raises(DoesNotStart, match="no route to lab"):
         guests.session(target, ONNXRUNTIME)
 
 

@@ -1,16 +1,20 @@
 """Small models, and archdiff as a user runs it."""
 
 import contextlib
+import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from forking import Forker
 
 from archdiff.generators.graph import Graph, Input, Node
 from archdiff.generators.model import Model
@@ -21,6 +25,10 @@ REPO = Path(__file__).parents[2]
 PLUGINS = REPO / "tests/plugins"
 CASES = REPO / "tests/data/cases"
 FOUR_FAMILIES = "batchnorm-first,empty-scale,zoomed-interp,reshape-pad"
+RUN_SECONDS = 1500
+READ_LATE = re.compile(r"ARCHDIFF_|DOCKER_|FAULTS$|\w+_MARK$")
+TURNS = itertools.cycle(range(2))
+"""Two runs in a row must not share their hash seed, or an order that depends on it would go unnoticed."""
 
 
 def chain(*ops, input_name="x"):
@@ -49,14 +57,19 @@ class Ran:
         return next(finding for finding in self.findings if finding["id"] == row["finding"])
 
 
-def start(module, folder, *arguments, env=None, **options):
-    """Starts archdiff or pytest. FAULTS in `env` also installs the faulty runtime."""
+def environment(env):
+    """FAULTS in `env` also installs the faulty runtime."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     plugins = {"PYTHONPATH": str(PLUGINS)} if "FAULTS" in (env or {}) else {}
+    return {**inherited, "COLUMNS": "200", **plugins, **(env or {})}
+
+
+def start(module, folder, *arguments, env=None, **options):
+    """Starts archdiff or pytest."""
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         cwd=folder,
-        env={**inherited, "COLUMNS": "200", **plugins, **(env or {})},
+        env=environment(env),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -66,7 +79,7 @@ def start(module, folder, *arguments, env=None, **options):
     )
 
 
-def finish(process, folder, seconds=1500):
+def finish(process, folder, seconds=RUN_SECONDS):
     try:
         output, _ = process.communicate(timeout=seconds)
     finally:
@@ -74,8 +87,19 @@ def finish(process, folder, seconds=1500):
     return Ran(process.returncode, output, Path(folder))
 
 
+@cache
+def forker(variables, turn):
+    return Forker(dict(variables))
+
+
 def archdiff(folder, *arguments, env=None):
-    return finish(start("archdiff", folder, *arguments, env=env), folder)
+    """A variable that Python or a library may read as it starts takes a new process."""
+    if not all(map(READ_LATE.match, env or ())):
+        return finish(start("archdiff", folder, *arguments, env=env), folder)
+    whole = environment(env)
+    early = frozenset(each for each in whole.items() if not READ_LATE.match(each[0]))
+    status, output = forker(early, next(TURNS)).run(folder, list(map(str, arguments)), whole, RUN_SECONDS)
+    return Ran(status, output, Path(folder))
 
 
 def run_pytest(folder, *arguments, env=None):
