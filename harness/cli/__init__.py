@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,7 @@ def parser() -> argparse.ArgumentParser:
     reporting = {name: options.REPORTING[name] for name in ("report-dir", "baseline")}
     test = command("test", "own_code", "run your pytest suite on the target and on its control", place, reporting, JOBS)
     test.add_argument(
-        "--timeout", type=options.seconds, metavar="SECONDS", help="for each test on the control (default: 30)"
+        "--timeout", type=options.seconds, metavar="SECONDS", help="for each test on the control (default: 120)"
     )
     _add_bounds(test)
     test.add_argument("words", nargs="*", metavar="-- PYTEST_ARGS")
@@ -175,7 +176,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     interrupt_on_termination()
     try:
+        gc.disable()  # the imports make no garbage, and collecting would be a quarter of their time
         module = import_module(f"archdiff.harness.cli.{arguments.module}")
+        gc.freeze()
+        gc.enable()
         return int(getattr(module, arguments.command)(arguments))
     except ArchdiffError as error:
         return _stop(error, error.exit_status)

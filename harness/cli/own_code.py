@@ -42,13 +42,14 @@ def test(arguments: Namespace) -> int:
     from archdiff.reports.terminal import print_report
 
     settings, targets = _where(arguments)
-    settings = replace(settings, timeout=arguments.timeout or settings.timeout)
     try:
         baseline = load(arguments.baseline).tests if arguments.baseline else []
     except ReportError as error:
         raise UsageError(f"--baseline: {error}. Name the folder of an earlier report.") from error
     folder, bar = arguments.report_dir or DEFAULT_REPORT_DIR, Bar(arguments.rtol, arguments.atol)
-    suite = Suite(settings, targets, arguments.words, arguments.additions, arguments.jobs, bar, baseline)
+    suite = Suite(
+        settings, targets, arguments.words, arguments.additions, arguments.jobs, bar, baseline, arguments.timeout
+    )
     report = run_suite(suite, folder, Display())
     console = Console(highlight=False)
     print_report(report, console)

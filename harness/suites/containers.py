@@ -47,11 +47,11 @@ class Containers:
     def run(self, command: Command) -> int:
         terminal = all(map(os.isatty, (0, 1, 2)))
         container, attachment = self._start(command, terminal)
+        connection = getattr(attachment, "_sock", attachment)
         try:
             for number in FORWARDED:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     signal.signal(number, lambda number, frame: self._kill(container, number))
-            connection = getattr(attachment, "_sock", attachment)
             connection.settimeout(None)
             with self._raw(container) if terminal else contextlib.nullcontext():
                 threading.Thread(target=_send_input, args=[connection, terminal], daemon=True).start()
@@ -62,6 +62,10 @@ class Containers:
         except BrokenPipeError:
             return 128 + signal.SIGPIPE
         finally:
+            with contextlib.suppress(OSError):  # Docker removes no container whose output waits to be read
+                connection.shutdown(socket.SHUT_RDWR)
+            connection.close()
+            attachment.close()
             self._remove(container)
 
     @contextlib.contextmanager

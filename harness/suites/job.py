@@ -35,6 +35,8 @@ from archdiff.reports.write import write_reports
 SLOWDOWN = 200
 """How many times the control's CPU time a step may take. QEMU computes IBM Z's floats in software."""
 STARTUP_SECONDS = 120
+CONTROL_SECONDS = 120
+"""For a test on the control, unless the user has set a limit. One that is cut short there cannot be compared."""
 UNMEASURED = 10
 """The multiple of the time limit for a step that the control did not take."""
 TOLD_AT_ONCE = 10
@@ -52,6 +54,7 @@ class Suite:
     jobs: int = 1
     bar: Bar = Bar()  # noqa: RUF009 (it is frozen)
     baseline: Sequence[SuiteTest] = ()
+    timeout: float | None = None
 
 
 def run_suite(suite: Suite, folder: Path, display: Display) -> Report:
@@ -110,7 +113,9 @@ class _Job:
         if not (place.target.is_stock or place.target.is_native):
             spare = self._places.images.environment("pytest", ["pytest"], releases.OWN_PYTHON.version)
         starter = starter_for(place.target, suite.settings, self._display)
-        return Side(place, starter, suite.arguments, self._scratch, _Limits(suite.settings.timeout, control), spare)
+        is_usual = control is None and suite.settings.timeout == Settings.timeout
+        limits = _Limits(suite.timeout or (CONTROL_SECONDS if is_usual else suite.settings.timeout), control)
+        return Side(place, starter, suite.arguments, self._scratch, limits, spare)
 
     def _control(self, place: Place) -> Side:
         if place.target not in self._controls:
@@ -235,7 +240,7 @@ class _Limits:
         if there is None:
             return max(least, UNMEASURED * self._timeout)
         if there.outcome == "timeout":
-            return least
+            return max(least, there.seconds)
         # A new process must import again, and set up again, what an earlier test did on the control.
         return least + 2 * there.seconds + SLOWDOWN * max(there.cpu, self._heaviest * has_restarted)
 

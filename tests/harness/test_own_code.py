@@ -170,6 +170,14 @@ def test_exec_forwards_signals_and_leaves_nothing_running(project, engine):
 
 
 @pytest.mark.guest
+def test_exec_ends_when_nobody_reads_on(project, engine):
+    process = start("archdiff", project, "exec", "--arch=x86_64", f"--engine={engine}", "yes")
+    eventually(lambda: process.stdout.readline() == "y\n")
+    process.stdout.close()
+    assert process.wait(120) == 128 + signal.SIGPIPE
+
+
+@pytest.mark.guest
 def test_exec_gives_a_shell_on_a_terminal(project, engine):
     ours, theirs = pty.openpty()
     argv = [sys.executable, "-m", "archdiff", "exec", "--arch=x86_64", f"--engine={engine}"]
