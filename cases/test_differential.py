@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 def test_family(archdiff_cell: Callable[[], None]) -> None:
-    """Generated models of one family, in one format, on one runtime and architecture. It fails on a new finding."""
+    """The sweep, or generated models of one family, in one format, on one runtime and architecture."""
     archdiff_cell()
 
 

@@ -64,6 +64,8 @@ class Tensor:
 
 
 class Builder(Choices):
+    most_elements = MAX_ELEMENTS
+
     def __init__(self, source: Source, focus: Focus, opset: int | None = None) -> None:
         super().__init__(source, focus.large)
         self.focus = focus
@@ -95,7 +97,10 @@ class Builder(Choices):
             # 64-bit integers mostly go wrong by a detour through something narrower.
             more = ("wide",) * 6 if dtype in ("int64", "uint64") else ()
             style = self.choice(STYLES[:-1] if self.plain else STYLES + more)
-        return tensor_data(tuple(shape), dtype_of(dtype), style, self.integer(0, _SEEDS - 1))
+        return tensor_data(tuple(shape), dtype_of(dtype), style, self.data_seed(shape))
+
+    def data_seed(self, shape: Sequence[int]) -> int:
+        return self.integer(0, _SEEDS - 1)
 
     def input(self, shape: Sequence[int], dtype: Any = "float32", style: Style = None) -> Tensor:
         return self.feed(self.data(shape, dtype, style))
@@ -215,7 +220,7 @@ class Builder(Choices):
     def _vet(self, nodes: Sequence[Node]) -> None:
         if self._disputes:
             self.finish()  # the step must be defined under the other readings too
-        limit = MAX_LARGE_ELEMENTS if self.large else MAX_ELEMENTS
+        limit = MAX_LARGE_ELEMENTS if self.large else self.most_elements
         for node in nodes:
             if self.focus.avoid and (main := main_input(node)):
                 require((node.op, NAMES[self._values[main].dtype]) not in self.focus.avoid, "avoided")

@@ -26,6 +26,8 @@ class Input:
     dynamic_axes: tuple[int, ...] = ()
     before: np.ndarray | None = None
     """What an earlier run on the same load is fed, if not `data`. Its shape may differ on the dynamic axes."""
+    axis_names: tuple[str, ...] = ()
+    """Those of the dynamic axes, for a model that has more than two runs. Such a model is never stored."""
 
     @property
     def earlier(self) -> np.ndarray:

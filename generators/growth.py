@@ -80,7 +80,7 @@ def draw_dtype(b: Builder, dtypes: Sequence[str]) -> str:
     return b.choice(dtypes) if b.one_in(4 if b.plain else 2) else dtypes[0]
 
 
-def _ranks(b: Builder, op: Op) -> tuple[int, int]:
+def ranks_of(b: Builder, op: Op) -> tuple[int, int]:
     """Formats other than ONNX have windows only over 2-D images."""
     return (4, 4) if b.plain and (op.ranks[0] == 3 or op.name == "Resize") else op.ranks
 
@@ -88,7 +88,7 @@ def _ranks(b: Builder, op: Op) -> tuple[int, int]:
 def fresh_input(b: Builder, op: Op, dtype: str = "") -> Tensor:
     """A new graph input that the op can take."""
     dtype = dtype or draw_dtype(b, usable_dtypes(op, b.focus, b.opset))
-    low, high = _ranks(b, op)
+    low, high = ranks_of(b, op)
     preferred = (4, 4, 4, 4, 2) if b.layered else (4, 2, 4, 3, 1, 4) if b.plain else _RANKS
     ranks = [rank for rank in preferred if max(low, b.large) <= rank <= high]
     shape = b.shape(b.choice(ranks or [low]), empty=op.empty and not b.plain)
@@ -120,7 +120,7 @@ def adapt(b: Builder, op: Op, x: Tensor) -> Tensor:
         require(not b.layered, "layers have one dtype")
         dtypes = tuple(name for name in dtypes if name != "string")
         x = b.cast(x, draw_dtype(b, dtypes))
-    low, high = _ranks(b, op)
+    low, high = ranks_of(b, op)
     if not low <= x.rank <= high:
         require(x.size, "an empty tensor")
         rank = 4 if low <= 4 <= high and x.rank < low else min(max(x.rank, low), high)

@@ -49,7 +49,8 @@ def _named_types(graph: Graph) -> list[np.dtype]:
 def _table(graph: Graph) -> dict[str, Any]:
     def fields(x: Input) -> dict[str, Any]:
         unused = not x.dynamic_axes and x.before is None
-        return {name: value for name, value in vars(x).items() if not (unused and name in ("dynamic_axes", "before"))}
+        left_out = ("axis_names", *(("dynamic_axes", "before") if unused else ()))
+        return {name: value for name, value in vars(x).items() if name not in left_out}
 
     return {
         "opset": graph.opset,

@@ -64,8 +64,8 @@ def _declared_shape(x: Input) -> list[int | str]:
     shape: list[int | str] = list(x.data.shape)
     if x.dynamic_batch and shape:
         shape[0] = f"batch{shape[0]}"
-    for axis in x.dynamic_axes:
-        shape[axis] = f"length{x.earlier.shape[axis]}_{x.data.shape[axis]}"
+    for place, axis in enumerate(x.dynamic_axes):
+        shape[axis] = x.axis_names[place] if x.axis_names else f"length{x.earlier.shape[axis]}_{x.data.shape[axis]}"
     return shape
 
 

@@ -17,6 +17,7 @@ from archdiff.harness.models.inputs import Feed
 from archdiff.harness.models.tolerance import Bar
 from archdiff.harness.running import check as checking
 from archdiff.harness.running import replay as replaying
+from archdiff.harness.running import sweep_job
 from archdiff.harness.running.fuzz import fuzz
 from archdiff.harness.running.plan import select
 from archdiff.harness.running.shipped_cases import export_shipped
@@ -34,6 +35,11 @@ def run(arguments: Namespace) -> int:
     folder = arguments.report_dir or DEFAULT_REPORT_DIR
     report = fuzz(select(arguments), folder, arguments.examples, arguments.time, arguments.jobs, arguments.remember)
     return _show(report, folder)
+
+
+def sweep(arguments: Namespace) -> int:
+    folder = arguments.report_dir or DEFAULT_REPORT_DIR
+    return _show(sweep_job.sweep(select(arguments), folder, arguments.jobs), folder)
 
 
 def check(arguments: Namespace) -> int:

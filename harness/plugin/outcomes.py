@@ -30,7 +30,8 @@ def run_test(bench: Bench, work: Work, report_dir: Path) -> None:
         pytest.xfail(
             "; ".join(f"{finding.id}: {finding.reason or 'the control shares it'}" for finding in report.findings)
         )
-    if not (any(report.supported.values()) or any(cell.verdicts.get("pass") for cell in report.cells)):
+    has_passed = any(cell.verdicts.get("pass") for cell in report.cells)
+    if not (has_passed or report.summary.kernel_cases or any(report.supported.values())):
         reasons = [gap.reason for gap in report.gaps] + [f"{row.verdict}: {row.detail}" for row in report.results]
         pytest.skip(f"nothing was compared: {reasons[0] if reasons else 'no model could be written'}")
 

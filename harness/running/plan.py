@@ -147,6 +147,7 @@ class Selection:
     shard: tuple[int, int] = (1, 1)
     baseline: Baseline = field(default_factory=Baseline)
     only_port: bool = False
+    all_cases: bool = False
 
     def part(self, job: str) -> Part:
         """A new run of this selection, by which a merge knows it."""
@@ -220,7 +221,8 @@ def select(
     families, all_families = names("family", list(FAMILIES))
     aim = replace(_aim(given, tuple(families)), usual=tuple(FAMILIES) if all_families else usual_families)
     seed, shard = given.get("seed") or 0, given.get("shard") or (1, 1)
-    return Selection(settings, matrix, known, aim, seed, shard, baseline, given.get("fail_on") == "port")
+    only_port = given.get("fail_on") == "port"
+    return Selection(settings, matrix, known, aim, seed, shard, baseline, only_port, bool(given.get("all_cases")))
 
 
 def _aim(given: dict[str, Any], families: tuple[str, ...]) -> Aim:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.triage.known import KnownFindings
-from archdiff.reports.combine import joined, joined_cells, merge, preference
+from archdiff.reports.combine import joined, joined_cells, joined_kernels, merge, preference
 from archdiff.reports.duplicates import without_duplicates
 from archdiff.reports.folder import claim, locked, write_case
-from archdiff.reports.journal import Journal
-from archdiff.reports.matrix import compared
+from archdiff.reports.journal import Entry, Journal
+from archdiff.reports.matrix import anything_compared
 from archdiff.reports.merge import replay_command
-from archdiff.reports.results import Answer, Cell, Finding, Gap, Part, Report, Result
+from archdiff.reports.results import Answer, Cell, Finding, Gap, Kernel, Part, Report, Result
 from archdiff.reports.write import write_reports
 
 CHECKPOINT_SECONDS = 2
@@ -33,10 +33,12 @@ class Recorder:
         self.replayed: set[str] = set()
         """Findings whose stored case passed."""
         self._cells: dict[object, Cell] = {}
+        self._kernels: dict[object, Kernel] = {}
 
     @property
     def report(self) -> Report:
         self._report.findings, self._report.cells = list(self.findings.values()), list(self._cells.values())
+        self._report.kernels = list(self._kernels.values())
         return self._report
 
     def add_result(self, result: Result, seconds: float, listed: bool, nodes: dict[str, int] | None = None) -> None:
@@ -66,6 +68,14 @@ class Recorder:
         self._report.answers.append(answer)
         self._write(answer)
 
+    def add_kernels(self, rows: Iterable[Kernel]) -> None:
+        """The rows of one cell add up."""
+        for row in joined_kernels(rows):
+            key = row.op, row.dtype, *row.place.values()
+            (self._kernels[key],) = joined_kernels([self._kernels[key], row] if key in self._kernels else [row])
+            self.summary.kernel_cases += row.cases
+            self._write(row)
+
     def absorb(self, part: Report, cases: Mapping[str, Files]) -> None:
         """Takes in what another recorder holds, such as that of one test on an xdist worker."""
         for finding in part.findings:
@@ -76,9 +86,10 @@ class Recorder:
             self._write(result)
         for gap in part.gaps:
             self._write(gap)
-        part.summary.fail_on = self.summary.fail_on
-        # The findings are joined already, and doing so again for each test would take quadratic time.
-        self._report = merge(replace(each, findings=[]) for each in (self.report, part))
+        self.add_kernels(part.kernels)
+        part.summary.fail_on, part.summary.kernel_cases = self.summary.fail_on, 0
+        # These are joined already, and doing so again for each test would take quadratic time.
+        self._report = merge(replace(each, findings=[], kernels=[]) for each in (self.report, part))
         self.summary = self._report.summary
 
     def checkpoint(self, coverage: Callable[[], dict[str, dict[str, int]]] | None = None) -> None:
@@ -91,7 +102,7 @@ class Recorder:
         self.cases[finding] = files
         return ""
 
-    def _write(self, entry: Result | Finding | Gap | Answer) -> None:
+    def _write(self, entry: Entry) -> None:
         pass
 
 
@@ -126,13 +137,14 @@ class FolderRecorder(Recorder):
         report = self._report = without_duplicates(self.report)
         self.findings = {finding.id: finding for finding in report.findings}
         self._cells = {cell.key: cell for cell in report.cells}
+        self._kernels = dict(enumerate(report.kernels))
         seen = {id for finding in report.findings for id in (finding.id, finding.known_as, *finding.aliases)}
         if self.summary.complete:
             report.no_longer_seen = known.unseen(report.cells, seen, self.replayed)
         report.remembered = [each for each in known.baseline if each.id not in seen | self.replayed]
         report.findings.sort(key=lambda finding: not finding.is_ports)
         self.summary.seconds = round(time.monotonic() - self._started, 2)
-        self.summary.parts = [replace(self.summary.parts[0], compared=any(map(compared, report.cells)))]
+        self.summary.parts = [replace(self.summary.parts[0], compared=anything_compared(report))]
         with self._disk(), self._held:
             write_reports(report, self.folder)
         return report
@@ -143,7 +155,7 @@ class FolderRecorder(Recorder):
             write_case(case, files)
         return replay_command(case)
 
-    def _write(self, entry: Result | Finding | Gap | Answer) -> None:
+    def _write(self, entry: Entry) -> None:
         with self._disk():
             self._journal.add(entry)
 

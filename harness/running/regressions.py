@@ -11,6 +11,7 @@ from archdiff.generators.model import Model
 from archdiff.harness.casefiles.shipped import shipped_case
 from archdiff.harness.casefiles.stored import StoredCase, read_case
 from archdiff.harness.checking.examination import Wishes
+from archdiff.harness.config.targets import Target
 from archdiff.harness.execution.guests import why_missing
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.guest.adapter import CPU, split_device
@@ -21,7 +22,7 @@ from archdiff.harness.running.check import examine
 from archdiff.harness.running.check_routes import given_routes
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.run import CASES, Run
-from archdiff.harness.triage.entries import shipped_entries
+from archdiff.harness.triage.entries import Entry, shipped_entries
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,18 @@ def regressions(folder: Path, selection: Selection) -> Iterator[Regression]:
 
 
 def shipped_regressions(selection: Selection) -> Iterator[Regression]:
+    """By default those of each target's own port. The others are faults that every architecture has."""
     matrix = selection.matrix
     for name in sorted({runtime.name for target in matrix.targets for runtime in matrix.runtimes_for(target)}):
         for entry in shipped_entries(name):
-            for each in _stored(case := shipped_case(entry), selection):
+            targets = [each for each in matrix.targets if selection.all_cases or _is_of_the_port(entry, each)]
+            narrowed = replace(selection, matrix=replace(matrix, targets=targets))
+            for each in _stored(case := shipped_case(entry), narrowed) if targets else ():
                 yield replace(each, action=partial(_with_twin, case=case, route=each.route))
+
+
+def _is_of_the_port(entry: Entry, target: Target) -> bool:
+    return not entry.shared and entry.arch.partition(":")[0] == target.arch.name
 
 
 def _with_twin(run: Run, case: StoredCase, route: Route) -> None:

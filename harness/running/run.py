@@ -26,7 +26,7 @@ from archdiff.harness.running.review import Review
 from archdiff.harness.triage.known import KnownFindings
 from archdiff.harness.triage.pipeline import Triage
 from archdiff.harness.triage.sighting import Sighting
-from archdiff.reports.results import Part, Result, Verdict
+from archdiff.reports.results import Gap, Part, Result, Verdict
 
 CASES = "cases"
 """The family of given models and regression cases."""
@@ -74,6 +74,14 @@ class Run:
             return False
         self.recorder.report.environments |= self.guests.environments
         return True
+
+    def start_all(self, selection: Selection, routes: Sequence[Route], gaps: Sequence[Gap]) -> list[Route]:
+        """Those of a selection's routes that can be had."""
+        self.recorder.summary.seeds = [selection.seed]
+        for gap in gaps:
+            self.recorder.add_gap(gap)
+        self.prefetch(routes)
+        return [each for each in routes if self.start(each, each.format.written, not selection.matrix.all_runtimes)]
 
     def settle(self, subject: Subject, family: str, trial: Trial) -> Sighting | None:
         """Records the trial, and returns the sighting of a fault if it was one."""

@@ -28,6 +28,8 @@ from archdiff.harness.running.probing import PROBES, distinct_for_probes, settle
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
 from archdiff.harness.running.regressions import Regression, regressions, shipped_regressions
 from archdiff.harness.running.run import Run
+from archdiff.harness.running.sweep import SWEEP, Sweep
+from archdiff.harness.running.sweep_job import swept_routes
 from archdiff.reports.codec import ReportError, from_json, to_json
 from archdiff.reports.results import Finding, Gap, Report
 
@@ -52,6 +54,7 @@ class Plan:
     def __init__(self, selection: Selection, project: Path, named: Sequence[Path]) -> None:
         self._families = selection.aim.chosen
         routes, self._gaps = selection.matrix.plan()
+        self._swept = [] if selection.aim.families else swept_routes(selection, routes)
         self.routes = [(route.label, route) for route in routes]
         earlier = filter(None, (selection.baseline.cases.get(each.id) for each in selection.known.baseline))
         checks = (
@@ -65,8 +68,9 @@ class Plan:
     def cells(self) -> list[tuple[str, Work]]:
         pairs = [(f, route) for f in self._families for _, route in self.routes if can_express(f, route.format)]
         probed = [(PROBES, route) for route in distinct_for_probes([r for f, r in pairs if f in OPEN_FAMILIES])]
+        work = *probed, *((SWEEP, route) for route in self._swept), *pairs
         return [
-            *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in (*probed, *pairs)),
+            *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in work),
             *(("-".join(filter(None, (gap.format, gap.pinned_runtime, gap.arch))), gap) for gap in self._gaps),
         ]
 
@@ -91,7 +95,7 @@ class Bench:
     def __init__(self, selection: Selection, display: Display, examples: int | None) -> None:
         self.run = Run.open(selection.settings, display, selection.known, selection.only_port)
         self._budget = Budget(selection.seed, examples or DEFAULT_EXAMPLES)
-        self._aim, self._supported = selection.aim, selection.baseline.supported
+        self._selection, self._aim = selection, selection.aim
         self._required = not selection.matrix.all_runtimes
         self._models: set[str] = set()
         self.stopped: ArchdiffError | None = None
@@ -117,7 +121,11 @@ class Bench:
         elif not self.start(work.route):
             pass
         elif work.family == PROBES:
-            settle_probes(self.run, work.route, self._aim.ops, self._supported)
+            settle_probes(self.run, work.route, self._aim.ops, self._selection.baseline.supported)
+        elif work.family == SWEEP:
+            sweep = Sweep(self.run, work.route, self._selection)
+            with self.run.guests.display.task(f"Sweeping the kernels of {work.route.label}") as update:
+                sweep.go(lambda cases, done: update(f"{cases} kernel cases", done))
         else:
             Campaign(self.run, [work.route], replace(self._aim, families=(work.family,)), self._budget).go(
                 each_model=self._count
@@ -177,6 +185,6 @@ class Tally:
     def finish(self, ran_to_the_end: bool, interrupted: bool) -> Report:
         report = self.recorder.report
         report.summary.complete = ran_to_the_end and not self.stop_status
-        if not (report.cells or report.gaps or report.summary.error or interrupted):
+        if not (report.cells or report.kernels or report.gaps or report.summary.error or interrupted):
             report.summary.error = NO_TESTS
         return self.recorder.finish(self._known)

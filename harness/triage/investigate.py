@@ -26,6 +26,7 @@ from archdiff.reports.results import Finding, Stability
 
 FURTHER_FAULTS = 2
 """How many more faults are looked for in a model that has shown one."""
+BY_CHANCE = "It does not fail every time, so a rerun that was right proves nothing."
 
 
 class Investigator:
@@ -94,7 +95,7 @@ class Investigator:
             return self._filed(case, OUT_OF_TIME)
         # A fresh worker must translate all code anew, so it is spared where the failure is explained already.
         is_explained = case.diagnosis.bench != case.trial.route or case.diagnosis.cause == "byte-order"
-        is_met = any(each.finding.id == case.key().id for each in self._met_on(case.trial))
+        is_met = case.key().id in {each.finding.id for each in self._met_on(case.trial)}
         if not (is_explained or is_met or self._reruns.in_fresh_worker(case.trial).fails_like(case.trial)):
             return None
         found = self._filed(case, original=subject)
@@ -146,8 +147,9 @@ class Investigator:
             return same[0]
         if isinstance(model, GraphSubject):
             has = features(model.model)
-            for each in (each for each in same if holds(each.finding.triggers[0], model.graph, has)):
-                return each
+            for each in same:
+                if any(holds(trigger, model.graph, has) for trigger in each.finding.triggers[:1]):
+                    return each
         if original and not same:
             case = self._minimizer.polished(original, case)
         met.append(replace(self._studied(case, key, stability), earlier=earlier))
@@ -164,7 +166,11 @@ class Investigator:
             reruns.retire_workers()
         if stability == "stable" and key.label == diagnosis.root_cause:
             small, trial = in_own_ops(reruns, small, trial, diagnosis.cause)
-            stability = "stable" if diagnosis.root_cause or confirm.always_fails(reruns, trial) else "intermittent"
+            if not (diagnosis.root_cause or confirm.always_fails(reruns, trial)):
+                stability = "intermittent"
+                if diagnosis.cause not in ("threads", "device"):
+                    evidence = [*diagnosis.evidence, BY_CHANCE]
+                    diagnosis = replace(diagnosis, cause="unknown", optimizer_pass="", evidence=evidence)
         finding = Finding(
             key.id,
             trial.verdict,

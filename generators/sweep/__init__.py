@@ -1,0 +1,1 @@
+"""The sweep's cases: every op in every dtype, over the sizes at which kernels change path."""
