@@ -7,13 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from archdiff.generators.artifact import Bounded
 from archdiff.generators.graph import Constant, Graph, Input, Node
 from archdiff.generators.model import Model
 
 
 def side_by_side(models: Sequence[Model]) -> Model:
     """They have one opset. Its outputs are theirs, in order, under the first reading of each."""
-    inputs, constants, nodes, outputs, values = list[Input](), list[Constant](), list[Node](), list[str](), {}
+    inputs, constants, nodes, outputs = list[Input](), list[Constant](), list[Node](), list[str]()
+    values: dict[str, Bounded] = {}
     for number, model in enumerate(models):
         graph, names = model.graph, {name: _named(number, name) for name in model.values} | {"": ""}
         inputs += [replace(each, name=names[each.name]) for each in graph.inputs]

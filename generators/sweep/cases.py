@@ -248,7 +248,6 @@ def _with(model: Model, operands: Operands, encoding: Encoding) -> Model:
     """Runtimes pack, fold and byte-swap only what is stored."""
     graph, kept = model.graph, {"fed": None, "stored": 1, "folded": 0}[operands]
     inputs = graph.inputs[:kept]
-    stored = tuple(
-        Constant(each.name, each.data, encoding) for each in (*graph.constants, *graph.inputs[len(inputs) :])
-    )
-    return replace(model, graph=replace(graph, inputs=inputs, constants=stored))
+    stored = [Constant(each.name, each.data, encoding) for each in graph.inputs[len(inputs) :]]
+    constants = (*(Constant(each.name, each.data, encoding) for each in graph.constants), *stored)
+    return replace(model, graph=replace(graph, inputs=inputs, constants=constants))

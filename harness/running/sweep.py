@@ -31,8 +31,8 @@ SCOUTS = 3
 """So many cases must be refused before a cell that the probes found lacking is left at that."""
 MISSES_IF_DEAR = 4
 """Where each model is compiled, a cell is given up once so many more of its cases have failed than passed."""
-NEWS_AN_OP, NEWS = 3, 40
-"""Once so many cases have shown a new finding the run is red, and the further ones only go on the map."""
+NEWS_AN_OP, OPS_WITH_NEWS = 2, 25
+"""Once so many cases of an op have shown a new finding, or so many ops have, further failures only go on the map."""
 NOT_EXAMINED = "Not examined, since the run has new findings enough."
 
 
@@ -60,8 +60,8 @@ class Sweep:
         ops, waiting = swept_ops(self._manner.dialect, self._only)[first::stride], deque[Batch]()
         cases: list[KernelCase] = []
         for number, op in enumerate(ops, start=1):
-            for dtype, opsets in swept_dtypes(op, self._manner.dialect).items():
-                cases += self._cases(op, dtype, opsets[0])
+            for place, (dtype, opsets) in enumerate(swept_dtypes(op, self._manner.dialect).items()):
+                cases += self._cases(op, dtype, opsets[0], is_usual=place == 0)
                 self._run.guests.keep_busy()
             if self._is_dear or len(cases) >= CASES_AT_ONCE or number == len(ops):
                 waiting += self._send_sound(cases)
@@ -91,8 +91,12 @@ class Sweep:
         others, fixed, failures = defaultdict[object, list[KernelCase]](list), set[KernelCase](), list[Trial]()
         sound: list[KernelCase] = []
         for ending in self._pilot.run(cases):
-            if trial := ending.trial:
-                others[cell_of(ending.case), trial.verdict, trial.symptom].append(ending.case)
+            if (trial := ending.trial) and trial.outcome.status in ("crash", "timeout"):
+                # Nothing that the target does with it could be a finding, and emulating it would take long.
+                status = _status(trial, here=False)
+                self._cells.note(cell_of(ending.case), status, f"Case {ending.case.number}, on the control: {trial.detail}")
+            elif trial:
+                others[cell_of(ending.case), trial.verdict].append(ending.case)
                 failures += [trial] * trial.missed
             else:
                 sound.append(ending.case)
@@ -101,17 +105,23 @@ class Sweep:
         self._doubtful += others.values()
         return self._target.send((each for each in sound if each not in fixed), filter(fixed.__contains__, sound))
 
-    def _cases(self, op: Op, dtype: str, since: int) -> Iterable[KernelCase]:
+    def _cases(self, op: Op, dtype: str, since: int, is_usual: bool) -> Iterable[KernelCase]:
         if since > self._manner.max_opset:
             self._cells.note((op.name, dtype), "unsupported", f"It needs opset {since}.")
             return ()
         cases = kernel_cases(op, dtype, self._manner, self._seed)
-        if not (scouts := list(islice(cases, SCOUTS))):
+        if not (scouts := list(islice(cases, SCOUTS if is_usual else 1))):
             self._cells.note((op.name, dtype), "untested", f"No case can be written in {self._route.format.name}.")
         elif (op.name, dtype) in self._support.avoid:
-            endings = (ending for each in scouts for ending in (self._pilot or self._target).run([each]))
-            if all(each.trial and each.trial.verdict == "unsupported" for each in endings):
-                self._doubtful.append(chain(scouts, cases))
+            trials = [ending.trial for each in scouts for ending in (self._pilot or self._target).run([each])]
+            if trials and (first := trials[0]) and all(each and each.verdict == "unsupported" for each in trials):
+                if self._pilot and (is_usual or self._route.has_own_build):
+                    self._doubtful.append(chain(scouts, cases))
+                elif self._cells.was_right(scouts[0]):
+                    return chain(scouts, cases)
+                else:
+                    said = f"On the control: {first.detail}" if self._pilot else first.detail
+                    self._cells.note((op.name, dtype), "untested" if first.outcome.declined else "unsupported", said)
                 return ()
         return chain(scouts, cases)
 
@@ -171,7 +181,7 @@ class Sweep:
             return "unsupported" if trial.fell_back else "untested"
         if self._route.has_own_build:
             published = self._run.triage.published.failing_too(self._by_itself(ending, trial))
-            return published and _status(published, here=bool(self._control and not there))
+            return _status(published, here=bool(self._control and not there)) if published else None
         if not self._control:
             return None if self._cells.was_right(ending.case) and not trial.limit else _status(trial, here=False)
         if trial.limit or (there and (there.failed or there.missed or not trial.failed)):
@@ -211,7 +221,7 @@ class Sweep:
         return status
 
     def _has_news_enough(self, case: KernelCase) -> bool:
-        return self._news[case.op] >= NEWS_AN_OP or self._news.total() >= NEWS
+        return self._news[case.op] >= NEWS_AN_OP or len(+self._news) >= OPS_WITH_NEWS
 
     def _is_wanted(self, case: KernelCase) -> bool:
         """Splitting a model costs a load for each failing case, which is wasted on a cell whose answer is in."""

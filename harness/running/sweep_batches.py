@@ -86,7 +86,7 @@ class Batches:
             return self._reruns.executor.run(self.route, subject.artifact(self.route.format))
 
     def endings(self, batch: Batch) -> Iterator[Ending]:
-        trial = batch.sent and (batch.sent() if callable(batch.sent) else batch.sent).result()
+        trial = (batch.sent() if callable(batch.sent) else batch.sent).result() if batch.sent else None
         if len(batch.cases) == 1:
             yield from [Ending(batch.cases[0], None if trial.passed else trial)] if trial else ()
         elif trial and _has_each_output(trial):

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from archdiff.generators.sweep.cases import KernelCase
+from archdiff.harness.config.targets import NATIVE
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.running.run import DETAIL_LENGTH, Run
 from archdiff.reports.results import Kernel, KernelStatus
@@ -23,9 +25,9 @@ def cell_of(case: KernelCase) -> Cell:
 class Cells:
     def __init__(self, run: Run, route: Route, baseline: Iterable[Kernel]) -> None:
         writing = route.writing(route.format.written)
-        version, producer = run.executor.version(route), {"producer": writing.target.name} if writing else {}
+        version, producer = run.executor.version(route), writing.target.name if writing else NATIVE
         self._recorder = run.recorder
-        self._blank = Kernel("", "", "untested", version=version, **producer, **route.place)
+        self._blank = Kernel("", "", "untested", version=version, producer=producer, **route.place)
         here = _unversioned(self._blank)
         self._earlier = {(each.op, each.dtype): each for each in baseline if _unversioned(each) == here}
         self._right: Counter[Cell] = Counter()
@@ -39,13 +41,15 @@ class Cells:
 
     def other(self, case: KernelCase, status: KernelStatus, detail: str, findings: Sequence[str] = ()) -> None:
         self.missed[cell_of(case)] += 1
-        count, said = int(status in WRONG), f"Case {case.number}: {' '.join(detail.split())}"[:DETAIL_LENGTH]
+        count, said = int(status in WRONG), f"Case {case.number}: {detail}"
         self.note(cell_of(case), status, said, cases=count, wrong=count, findings=[*findings], failing=[case.name])
 
-    def note(self, cell: Cell, status: KernelStatus, detail: str = "", **more: object) -> None:
+    def note(self, cell: Cell, status: KernelStatus, detail: str = "", **more: Any) -> None:
+        detail = " ".join(detail.split())[:DETAIL_LENGTH]
         was = self._earlier[cell].status if cell in self._earlier else None
-        fields = {"op": cell[0], "dtype": cell[1], "status": status, "detail": detail, "was": was, **more}
-        self._rows.append(replace(self._blank, **fields))  # type: ignore[arg-type]
+        self._rows.append(
+            replace(self._blank, op=cell[0], dtype=cell[1], status=status, detail=detail, was=was, **more)
+        )
 
     def was_right(self, case: KernelCase) -> bool:
         earlier = self._earlier.get(cell_of(case))

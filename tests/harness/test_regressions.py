@@ -23,14 +23,14 @@ HOST = architectures.host().name
 @pytest.mark.parametrize(
     ("runtime", "plant", "arch", "verdict"),
     [
-        ("opencv", "Einsum wrong always", HOST, "mismatch"),
-        ("opencv", "ConvTranspose crash always", HOST, "crash"),
-        ("onnxruntime", "Softmax lost dtype=float64", HOST, "error"),
-        ("onnxruntime", "MatMul wrong tail=3", "s390x", "mismatch"),
+        ("opencv", "Einsum wrong True", HOST, "mismatch"),
+        ("opencv", "ConvTranspose crash True", HOST, "crash"),
+        ("onnxruntime", "Softmax lost dtype == 'float64'", HOST, "error"),
+        ("onnxruntime", "Tanh tail x[-1] > 64 and x[-1] % 16 == 11", "s390x", "mismatch"),
     ],
 )
 def test_a_planted_regression_turns_the_run_red(tmp_path, runtime, plant, arch, verdict):
-    result = run_planted(tmp_path, runtime, plant, arch, examples=16)
+    result = run_planted(tmp_path, runtime, [plant], arch, f"--op={plant.split()[0]}", "-k", "sweep")
     (finding,) = result.news
     assert (result.status, finding.ops, finding.verdict) == (1, plant.split()[:1], verdict)
     assert (finding.arch, finding.regression, finding.inherited, finding.is_ports) == ("mine", True, False, True)
@@ -47,7 +47,7 @@ def test_a_sound_build_inherits_upstreams_faults_and_fail_on_port_excuses_no_oth
     sound = run()
     assert sound.status == 0 and sound.findings and "inherited" in sound.output, sound.output
     assert all(each["inherited"] and each["known"] and each["arch"] == "mine" for each in sound.findings)
-    own_build(tmp_path, "opencv", HOST, "Einsum wrong always")
+    own_build(tmp_path, "opencv", HOST, "Einsum wrong True")
     broken = run("--fail-on", "port")
     assert broken.status == 1, broken.output
     archdiff(tmp_path, "accept", *(each["id"] for each in broken.findings if not each["known"]), "--reason", "mine")
