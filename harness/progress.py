@@ -21,7 +21,7 @@ class Display:
         self, uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext, shared: bool = False
     ) -> None:
         """`uncaptured` lets output through while pytest captures it. A `shared` terminal has no room for a bar."""
-        self._uncaptured, self._shared = uncaptured, shared
+        self._uncaptured, self.shared = uncaptured, shared
         self._bars: Progress | None = None
 
     def say(self, text: str) -> None:
@@ -32,7 +32,7 @@ class Display:
     def task(self, title: str) -> Iterator[Update]:
         with (
             self._uncaptured(),
-            (self._bar if sys.stderr.isatty() and not self._shared else self._lines)(title) as update,
+            (self._bar if sys.stderr.isatty() and not self.shared else self._lines)(title) as update,
         ):
             yield update
 

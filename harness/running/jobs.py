@@ -142,11 +142,16 @@ def _watch(jobs: list[Any], tallies: list[Any], unit: str) -> None:
             show(int(sum(counts)), sum(done) / len(jobs), int(max(findings)))
 
 
-def _job(work: _Work, tally: Any, speaks: bool, parent: int) -> None:
+def follow_parent(parent: int) -> bool:
+    """Has this process interrupted when its parent ends. False if that has happened already."""
     os.setsid()  # Ctrl-C reaches the parent alone, which then tells each job once
     interrupt_on_termination()
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
-    if os.getppid() != parent:
+    return os.getppid() == parent
+
+
+def _job(work: _Work, tally: Any, speaks: bool, parent: int) -> None:
+    if not follow_parent(parent):
         return
     try:
         with recorded_run(work.selection, work.folder, Display() if speaks else Silent(), work.part) as run:

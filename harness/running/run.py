@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from archdiff.harness.casefiles.pack import pack
+from archdiff.harness.casefiles.standalone.drafts import Script
 from archdiff.harness.config.settings import Settings
 from archdiff.harness.errors import HarnessError, Unavailable
 from archdiff.harness.execution.executor import Executor
@@ -118,7 +119,7 @@ class Run:
         nodes = {where.precision: where.on_device, "cpu": where.nodes - where.on_device} if where else {}
         self.recorder.add_result(result, trial.outcome.seconds, family == CASES or result.verdict != "pass", nodes)
 
-    def _case_of(self, sighting: Sighting, script: str) -> dict[str, bytes]:
+    def _case_of(self, sighting: Sighting, script: Script | None) -> dict[str, bytes]:
         return pack(sighting, self._environments(sighting.trial), script)
 
     def _environments(self, trial: Trial) -> dict[str, dict[str, Any]]:

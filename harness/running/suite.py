@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ from archdiff.harness.errors import ArchdiffError, HarnessError, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import case_folders
 from archdiff.harness.models.subject import GraphSubject
-from archdiff.harness.progress import Display
+from archdiff.harness.progress import Display, Silent
+from archdiff.harness.running.background import Background
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.drawing import can_express
+from archdiff.harness.running.jobs import Tell
 from archdiff.harness.running.plan import Selection
 from archdiff.harness.running.probing import PROBES, distinct_for_probes, settle_probes
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
@@ -68,7 +71,7 @@ class Plan:
     def cells(self) -> list[tuple[str, Work]]:
         pairs = [(f, route) for f in self._families for _, route in self.routes if can_express(f, route.format)]
         probed = [(PROBES, route) for route in distinct_for_probes([r for f, r in pairs if f in OPEN_FAMILIES])]
-        work = *probed, *((SWEEP, route) for route in self._swept), *pairs
+        work = *probed, *pairs, *((SWEEP, route) for route in self._swept)
         return [
             *((f"{family}-{route.label}", FamilyOnRoute(family, route)) for family, route in work),
             *(("-".join(filter(None, (gap.format, gap.pinned_runtime, gap.arch))), gap) for gap in self._gaps),
@@ -93,7 +96,9 @@ class Bench:
     """One process's guests, and what the current test has done with them."""
 
     def __init__(self, selection: Selection, display: Display, examples: int | None) -> None:
-        self.run = Run.open(selection.settings, display, selection.known, selection.only_port)
+        self._open = partial(Run.open, selection.settings, known=selection.known, only_port=selection.only_port)
+        self.run, self._display = self._open(display), display
+        self._background: Background[FamilyOnRoute] | None = None
         self._budget = Budget(selection.seed, examples or DEFAULT_EXAMPLES)
         self._selection, self._aim = selection, selection.aim
         self._required = not selection.matrix.all_runtimes
@@ -102,6 +107,10 @@ class Bench:
 
     def prefetch(self, parameters: Iterable[object]) -> None:
         """For those of the tests' parameters that are routes or have one."""
+        parameters = list(parameters)
+        sweeps = [each for each in parameters if isinstance(each, FamilyOnRoute) and each.family == SWEEP]
+        if 0 < len(sweeps) < len(parameters) and not self._display.shared:  # xdist has its own way to use the cores
+            self._background = Background(sweeps, partial(self._open, Silent()), self._sweep)
         routes = (route for each in parameters if isinstance(route := getattr(each, "route", each), Route))
         with contextlib.suppress(ArchdiffError):  # the first test meets it again, and reports it
             self.run.prefetch(list(dict.fromkeys(routes)))
@@ -118,19 +127,34 @@ class Bench:
         elif isinstance(work, Regression):
             self._models.add(work.name)
             work.go(self.run)
+        elif work.family == SWEEP:
+            self._await_sweep(work)
         elif not self.start(work.route):
             pass
         elif work.family == PROBES:
             settle_probes(self.run, work.route, self._aim.ops, self._selection.baseline.supported)
-        elif work.family == SWEEP:
-            sweep = Sweep(self.run, work.route, self._selection)
-            with self.run.guests.display.task(f"Sweeping the kernels of {work.route.label}") as update:
-                sweep.go(lambda cases, done: update(f"{cases} kernel cases", done))
         else:
             Campaign(self.run, [work.route], replace(self._aim, families=(work.family,)), self._budget).go(
                 each_model=self._count
             )
         return self.run.recorder.report
+
+    def _await_sweep(self, work: FamilyOnRoute) -> None:
+        with self._display.task(f"Sweeping the kernels of {work.route.label}") as update:
+
+            def tell(cases: int, done: float) -> None:
+                update(f"{cases} kernel cases", done)
+
+            if self._background and work in self._background.works:
+                recorded = self._background.result(work, tell)
+                self.run.recorder.absorb(recorded.report, recorded.cases)
+            else:
+                self._sweep(self.run, work, tell)
+
+    def _sweep(self, run: Run, work: FamilyOnRoute, tell: Tell) -> None:
+        run.prefetch([work.route])
+        if run.start(work.route, work.route.format.written, self._required):
+            Sweep(run, work.route, self._selection).go(tell)
 
     def try_model(self, name: str, model: Model, route: Route) -> tuple[str, str, Finding | None]:
         """The verdict, its detail and the finding. Raises Inexpressible if the format cannot hold the model."""

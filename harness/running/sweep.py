@@ -6,7 +6,7 @@ import contextlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from archdiff.generators.graph import Encoding
 from archdiff.generators.registry import Op
@@ -14,7 +14,7 @@ from archdiff.generators.sweep.cases import KernelCase, Manner, folded_model, ke
 from archdiff.harness.errors import Unavailable
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.guest.adapter import CPU
+from archdiff.harness.guest.adapter import CPU, Miss
 from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.running.jobs import Tell
 from archdiff.harness.running.plan import Selection
@@ -49,7 +49,7 @@ class Sweep:
         self._target = Batches(run.triage.reruns, route, self._is_wanted, is_hasty=False)
         self._control = control and Batches(run.triage.reruns, control, lambda case: True, is_hasty=can_pilot)
         self._pilot = self._control if can_pilot else None
-        self._support = run.supports.of(route)
+        self._support, self._version = run.supports.of(route), run.executor.version(route)
         self._manner = self._found_manner()
         self._doubtful: list[Iterable[KernelCase]] = []
         """Runs of cases that the pilot refused or failed in one way."""
@@ -94,7 +94,9 @@ class Sweep:
             if (trial := ending.trial) and trial.outcome.status in ("crash", "timeout"):
                 # Nothing that the target does with it could be a finding, and emulating it would take long.
                 status = _status(trial, here=False)
-                self._cells.note(cell_of(ending.case), status, f"Case {ending.case.number}, on the control: {trial.detail}")
+                self._cells.note(
+                    cell_of(ending.case), status, f"Case {ending.case.number}, on the control: {trial.detail}"
+                )
             elif trial:
                 others[cell_of(ending.case), trial.verdict].append(ending.case)
                 failures += [trial] * trial.missed
@@ -109,7 +111,12 @@ class Sweep:
         if since > self._manner.max_opset:
             self._cells.note((op.name, dtype), "unsupported", f"It needs opset {since}.")
             return ()
-        cases = kernel_cases(op, dtype, self._manner, self._seed)
+        drawn = kernel_cases(op, dtype, self._manner, self._seed)
+        firsts = list(islice(drawn, SCOUTS))
+        if firsts and all(map(self._excuse, firsts)):
+            self._cells.note((op.name, dtype), "unsupported", self._excuse(firsts[0]))
+            return ()
+        cases = filterfalse(self._excuse, chain(firsts, drawn))
         if not (scouts := list(islice(cases, SCOUTS if is_usual else 1))):
             self._cells.note((op.name, dtype), "untested", f"No case can be written in {self._route.format.name}.")
         elif (op.name, dtype) in self._support.avoid:
@@ -124,6 +131,13 @@ class Sweep:
                     self._cells.note((op.name, dtype), "untested" if first.outcome.declined else "unsupported", said)
                 return ()
         return chain(scouts, cases)
+
+    def _excuse(self, case: KernelCase) -> str:
+        """What the runtime's manual says that would excuse any result of the case."""
+        graph = case.model.graph
+        inputs, constants = [each.data for each in graph.inputs], [each.data for each in graph.constants]
+        miss = Miss(self._version, "values", inputs, [each.value for each in case.model.readings[0]], constants)
+        return self._route.runtime.declared_limit(miss)
 
     def _settle_doubtful(self) -> None:
         """The first of each run goes to the target by itself. If it fares as on the pilot, it stands for the rest."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from archdiff.harness.execution.trial import Trial
-from archdiff.harness.models.subject import Subject
+from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.triage import confirm, explain
 from archdiff.harness.triage.key import Key
 from archdiff.harness.triage.place import Diagnosis, Placer
@@ -17,6 +17,8 @@ EFFORT_A_SECOND = 100
 """The reruns that a very large model gets for each of shrink_seconds."""
 POLISHED, TRIES_A_SECOND = 16, 3
 """Hypothesis shrinks the models of so many findings. Its effort is counted, so that every machine gets one result."""
+TINY = 32
+"""A model whose tensors have no more elements than this is read at a glance, and gains nothing by shrinking."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Minimizer:
         if case.diagnosis.root_cause:
             case = improved(case.small.subject)
         self._polished += 1
-        if self._polished > POLISHED or case.trial.verdict == "timeout":
+        if self._polished > POLISHED or case.trial.verdict == "timeout" or _is_tiny(case.small.subject):
             return case
         is_slow = route.runtime.slow or route.steps(case.trial.artifact.format)
         tries = int(self._seconds * TRIES_A_SECOND / (10 if is_slow else 1))
@@ -113,3 +115,7 @@ class Minimizer:
         """Each step that keeps a hang costs seconds, so a hang only loses nodes."""
         effort = max(EFFORT, int(self._seconds * EFFORT_A_SECOND))
         return reduce(subject, still_fails, effort, only_cuts=trial.verdict == "timeout")
+
+
+def _is_tiny(subject: Subject) -> bool:
+    return isinstance(subject, GraphSubject) and all(x.value.size <= TINY for x in subject.model.values.values())

@@ -58,7 +58,9 @@ def test_only_the_data_follow_the_seed():
 
 def test_a_new_op_is_swept_with_no_further_code(monkeypatch):
     monkeypatch.setattr(registry, "_OPS", dict(registry.all_ops()))
-    registry.op("Twice", dtypes=("float32", "int8"), lower=lambda *_: [])(lambda call: call.using("Add", call[0], call[0]))
+    registry.op("Twice", dtypes=("float32", "int8"), lower=lambda *_: [])(
+        lambda call: call.using("Add", call[0], call[0])
+    )
     (op,) = swept_ops("onnx", ["Twice"])
     assert list(swept_dtypes(op, "onnx")) == ["float32", "int8"]
     assert 129 in {shapes(case)[0][-1] for case in kernel_cases(op, "int8", Manner(), 0)}
