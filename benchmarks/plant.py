@@ -2,7 +2,8 @@
 
 PLANTS is a JSON list: the runtime, and then faults such as "Conv tail x[-1] % 4 == 3". Each is an op, an effect and a
 condition on the node: `x`, `w` and `y` are the shapes of its first two inputs and of its output, `dtype` is x's,
-`stored` says whether w is a constant, and `a` has its attributes. Each strike adds its op to the file PLANT_LOG.
+`stored` says whether w is a constant, `a` has its attributes, and `runs` counts the load's earlier runs. Each
+strike adds its op to the file PLANT_LOG.
 """
 
 from __future__ import annotations
@@ -98,15 +99,19 @@ def _spoiled(y: np.ndarray, effect: str) -> np.ndarray:
     return y
 
 
-def _after(model: bytes, feeds: Mapping[str, Any], names: Sequence[str], outputs: Sequence[Any]) -> list[Any]:
+def _after(
+    model: bytes, feeds: Mapping[str, Any], names: Sequence[str], outputs: Sequence[Any], runs: int = 0
+) -> list[Any]:
     results, (sites, stored) = dict(zip(names, outputs, strict=True)), _sites(model)
     known = stored | {name: (x.shape, x.dtype.name) for name, x in feeds.items() if isinstance(x, np.ndarray)}
     for op, effect, condition, inputs, made, node in sites:
         (x, dtype), (w, _) = (known.get(name, (None, "")) for name in (*inputs, "", "")[:2])
         y, holds = results.get(made[0]), False
-        facts = {"x": x, "w": w, "y": np.shape(y), "dtype": dtype, "stored": (*inputs, "", "")[1] in stored}
+        facts = {"x": x, "w": w, "y": getattr(y, "shape", ()), "dtype": dtype, "stored": (*inputs, "", "")[1] in stored}
         with contextlib.suppress(TypeError, LookupError):
-            holds = eval(condition, {**facts, "a": dict(_attributes(node)), "inputs": inputs, "size": math.prod})
+            holds = eval(
+                condition, {**facts, "a": dict(_attributes(node)), "inputs": inputs, "size": math.prod, "runs": runs}
+            )
         is_number = isinstance(y, np.ndarray) and y.ndim and y.size and y.dtype.kind in "fiub"
         if not holds or not (is_number or effect in ("crash", "error", "lost")):
             continue
@@ -127,10 +132,14 @@ def _in_onnxruntime() -> None:
     class Session(onnxruntime.InferenceSession):
         def __init__(self, source: bytes | str, *more: Any, **options: Any) -> None:
             self.model = Path(source).read_bytes() if isinstance(source, str) else source
+            self.runs = -1
             super().__init__(source, *more, **options)
 
         def run(self, names: Any, feeds: Mapping[str, Any]) -> list[Any]:
-            return _after(self.model, feeds, names or [y.name for y in self.get_outputs()], super().run(names, feeds))
+            self.runs += 1
+            return _after(
+                self.model, feeds, names or [y.name for y in self.get_outputs()], super().run(names, feeds), self.runs
+            )
 
     onnxruntime.InferenceSession = Session
 

@@ -38,8 +38,8 @@ _VARIED_STYLES, _EXTREME_STYLES = tuple(dict.fromkeys(STYLES))[1:], ("ties", "wi
 _UNALIGNED, _SERIES, _LONGEST, _LONGEST_IN_A_GROUP = 19, 6, 257, 33
 _MOST_BITS, _STORED_A_BIT, _SERIES_A_BIT, _MINOR_SHARE = 18, 0.7, 0.3, 0.12
 """An op gets the more cases, the more bits its strategy has to choose."""
-_MOST_FURTHER, _PATIENCE = 40, 8
-"""In the end cases are dealt until so many in a row bring no new attribute value."""
+_MOST_FURTHER, _PATIENCE = 200, 4
+"""In the end cases are dealt until so many in a row, for each attribute value that was met, bring no new one."""
 Operands = Literal["fed", "stored", "folded"]
 """Which are constants: only the settings, all but the first, or all."""
 
@@ -113,7 +113,9 @@ class _Cell:
         self._op, self._dtype, self._manner, self._seed = op, dtype, manner, seed
         dtypes = swept_dtypes(op, manner.dialect)
         self._opsets = _one_for_each_version(op, [n for n in dtypes[dtype] if n <= manner.max_opset], manner.dialect)
-        is_usual = dtype == next(iter(dtypes)) if op.group or "float32" not in dtypes else dtype == "float32"
+        is_usual = self._is_usual = (
+            dtype == next(iter(dtypes)) if op.group or "float32" not in dtypes else dtype == "float32"
+        )
         self._is_major = op.group in _WITH_VECTOR_KERNELS and (
             is_usual or (len(dtypes) == 2 and "int8" in dtypes and not op.group)
         )
@@ -144,7 +146,7 @@ class _Cell:
             first, *rest = self._series()
             known, case = len(self._met), self._case(first)
             misses = 0 if len(self._met) > known else misses + 1
-            if misses == (_PATIENCE if self._is_major else 2):
+            if misses >= (_PATIENCE * (len(self._met) + 1) if self._is_usual else 2):
                 return
             yield from (case, *self._all(rest, most_forms=1, form=case.form)) if case and not misses else ()
 
@@ -156,7 +158,8 @@ class _Cell:
         form, count = next(self._forms), _SERIES if self._is_major else _SERIES // 2
         start = form * count
         lengths = [self._ladder[place % len(self._ladder)] for place in range(start, start + count)]
-        return [_Step(form, length, "fed", is_last=form % 3 != 2) for length in lengths]
+        style = "positive" if form % 5 == 1 else "plain"  # some attributes need that, as a cast to unsigned does
+        return [_Step(form, length, "fed", style, is_last=form % 3 != 2) for length in lengths]
 
     def _all(self, steps: Iterable[_Step], most_forms: int = 0, form: Hashable = None) -> Iterator[KernelCase]:
         """It ends early where the cases turn out not to share their nodes, as when a shape is a constant."""
@@ -223,9 +226,9 @@ class _Step:
             return b.shape(rank)
         is_last = self.is_last and (self.length or b.one_in(2))
         axis = -1 if is_last else b.integer(int(rank > 2), max(rank - 2, 0))
-        longest = ALL_LENGTHS[-1] if is_last and self.length else _LONGEST_IN_A_GROUP if op.group else _LONGEST
-        length = self.length or b.sizes.choice(ALL_LENGTHS)
-        return b.shape_around(rank, axis, length if length <= longest else 1 + length % longest)
+        longest = _LONGEST_IN_A_GROUP if op.group else _LONGEST
+        is_kept = self.length and (is_last or self.length <= longest)
+        return b.shape_around(rank, axis, self.length if is_kept else b.length(longest))
 
     def _style(self, b: Dealer, op: Op) -> Style:
         if op.domain and not isinstance(self.style, tuple):

@@ -6,6 +6,7 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from archdiff.generators.bounds import require
@@ -44,7 +45,8 @@ _BESIDE = (1, 2, 3, 2, 4, 5, 1, 3, 6, 7, 8, 9, 13, 17)
 """The other axes, such as the rows that a matrix kernel takes at once."""
 PLAINEST = -1
 """The form that takes the first option each time, which leaves the attributes at their defaults."""
-_FEW_OPTIONS, _FEW_NUMBERS, _WIDEST = 48, 4, 257
+_FEW_OPTIONS, _FEW_NUMBERS, _RAREST = 48, 4, 3
+_BANDS = (0, 8, 17, 33, 69, 257)
 _ELEMENTS, _WORK = 600, 1 << 16
 """What a main input holds unless one axis is longer, and what its size times a width comes to. Emulation is slow."""
 
@@ -66,7 +68,7 @@ class _Deck:
 
 
 class Dealer(Builder):
-    """Only the data follow the seed, so a case keeps its name and its graph from one sweep to the next."""
+    """Only the data follow the seed, so a case keeps its graph from sweep to sweep, unless its data make it undefined."""
 
     most_elements = 1 << 15
 
@@ -76,6 +78,10 @@ class Dealer(Builder):
         self._numbers, self._tensors_made, self._feeds_weights = (form, case, seed), 0, feeds_weights
         super().__init__(self.deck.deal if form != PLAINEST else lambda high: 0, focus, focus.max_opset)
         self._encoding, self._dynamic_batch = "raw", False
+
+    def one_in(self, n: int) -> bool:
+        """What a strategy draws seldom is a kernel like any other."""
+        return super().one_in(min(n, _RAREST))
 
     def data_seed(self, shape: Sequence[int]) -> int:
         """A few numbers are mostly a setting, such as a zero point, and so belong to the form."""
@@ -93,8 +99,12 @@ class Dealer(Builder):
         return self.weights(shape, dtype, style)
 
     def width(self, usual: Sequence[int], most: int = ALL_LENGTHS[-1]) -> int:
-        most = min(most, _WORK // max(self.tensors[0].size if self.tensors else 1, 1), _WIDEST)
-        return self.sizes.choice(usual if self.sizes.one_in(4) else [n for n in ALL_LENGTHS if n <= most] or usual)
+        return self.length(min(most, _WORK // max(self.tensors[0].size if self.tensors else 1, 1)))
+
+    def length(self, most: int) -> int:
+        """The few long ones of the ladder come as often as the many short ones."""
+        bands = [[n for n in ALL_LENGTHS if low < n <= min(high, most)] for low, high in pairwise(_BANDS)]
+        return self.sizes.choice(self.sizes.choice([*filter(None, bands)] or [[1]]))
 
     def shape_around(self, rank: int, axis: int, length: int) -> Shape:
         """One axis has the length, and the others are short."""

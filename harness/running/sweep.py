@@ -197,6 +197,8 @@ class Sweep:
             published = self._run.triage.published.failing_too(self._by_itself(ending, trial))
             return _status(published, here=bool(self._control and not there)) if published else None
         if not self._control:
+            if not self._is_dear and self._by_itself(ending, trial).passed:
+                return None
             return None if self._cells.was_right(ending.case) and not trial.limit else _status(trial, here=False)
         if trial.limit or (there and (there.failed or there.missed or not trial.failed)):
             return _status(there if there and there.limit else trial, here=False)

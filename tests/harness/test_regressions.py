@@ -26,6 +26,7 @@ HOST = architectures.host().name
         ("opencv", "Einsum wrong True", HOST, "mismatch"),
         ("opencv", "ConvTranspose crash True", HOST, "crash"),
         ("onnxruntime", "Softmax lost dtype == 'float64'", HOST, "error"),
+        ("onnxruntime", "Sqrt wrong runs > 0", HOST, "mismatch"),
         ("onnxruntime", "Tanh tail x[-1] > 64 and x[-1] % 16 == 11", "s390x", "mismatch"),
     ],
 )

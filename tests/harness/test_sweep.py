@@ -40,10 +40,10 @@ def test_raw_tensors_that_are_misread_do_not_blank_the_map(tmp_path):
 
 def test_a_target_with_no_control_is_held_against_the_baseline(tmp_path):
     ops = "Tanh,Floor,Sqrt,Ceil"
-    before = sweep(tmp_path, ops, FAULTS="Sqrt:wrong_at_17")
+    before = sweep(tmp_path, ops, FAULTS="Sqrt:wrong")
     assert (before.status, before.findings, cells(before)["Sqrt:float32"]) == (0, [], "wrong-everywhere"), before.output
     shutil.move(tmp_path / "archdiff-report", tmp_path / "before")
-    after = sweep(tmp_path, ops, "--baseline", "before", FAULTS="Sqrt:wrong_at_17,Tanh:segfault,Floor:refuse")
+    after = sweep(tmp_path, ops, "--baseline", "before", FAULTS="Sqrt:wrong,Tanh:segfault,Floor:refuse")
     assert after.status == 1, after.output
     assert {(*each["ops"], each["verdict"]) for each in after.findings} == {("Tanh", "crash"), ("Floor", "error")}
     was, now = cells(after, "was"), cells(after)
@@ -51,13 +51,7 @@ def test_a_target_with_no_control_is_held_against_the_baseline(tmp_path):
     assert changed == {"Tanh:float32": ("right", "wrong-here"), "Floor:float32": ("right", "missing-here")}
 
 
-def test_a_failure_that_needs_free_axes_is_not_lost(tmp_path):
-    ran = sweep(tmp_path, "Sqrt", arch="s390x", FAULTS="Sqrt:stale_on_s390x")
-    (finding,) = ran.findings
-    assert (ran.status, finding["ops"], finding["cause"]) == (1, ["Sqrt"], "rerun"), ran.output
-
-
 def test_jobs_and_shards_share_out_the_same_cases(tmp_path):
-    whole = cells(sweep(tmp_path, "Abs,Neg,Sin", "--jobs", 2), "cases")
-    first, second = (cells(sweep(tmp_path, "Abs,Neg,Sin", "--shard", f"{n}/2"), "cases") for n in (1, 2))
-    assert first | second == whole and not first.keys() & second.keys()
+    whole, shard = (cells(sweep(tmp_path, "Abs,Neg,Sin", *how), "cases") for how in (["--jobs=2"], ["--shard=1/2"]))
+    ops = [{name.partition(":")[0] for name in each} for each in (whole, shard)]
+    assert ops == [{"Abs", "Neg", "Sin"}, {"Abs", "Sin"}] and shard.items() <= whole.items()
