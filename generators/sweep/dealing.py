@@ -68,7 +68,7 @@ class _Deck:
 
 
 class Dealer(Builder):
-    """Only the data follow the seed, so a case keeps its graph from sweep to sweep, unless its data make it undefined."""
+    """Only the data follow the seed, so a case keeps its graph, unless its data leave too little to check."""
 
     most_elements = 1 << 15
 
