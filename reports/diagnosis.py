@@ -18,6 +18,7 @@ _ASIDES = re.compile(r"^[> ]*( {4}|must be ).*| in function '[^']*'|, where$|\S+
 """The operands of a failed check, and the place in the source."""
 _CLAUSE_END = re.compile(r"(?<!expected)(?<!version):\s+|(?<=was false)\. ")
 _TELLING_WORDS = 4
+_ENDS = {"error": ", which ends in an error", "crash": ", which ends in a crash", "timeout": ", which ends in a hang"}
 _DOING = {"convert": "converting", "load": "loading"}
 _CIRCUMSTANCES = {
     "optimizer": "with optimizations on",
@@ -48,7 +49,8 @@ def sentence(finding: Finding) -> str:
 
 def diagnosis(finding: Finding) -> str:
     if found := _MISREAD.fullmatch(finding.root_cause):
-        return one_line(f"{found[1]} tensors in {finding.format} files are read in the machine's own byte order")
+        end = _ENDS.get(finding.verdict, "")
+        return one_line(f"{found[1]} tensors in {finding.format} files are read in the machine's own byte order{end}")
     if found := _MISWRITTEN.fullmatch(finding.root_cause):
         return one_line(f"tensors are byte-swapped when {found[1]} files are written")
     said = _wrong_result(finding) if finding.verdict == "mismatch" else _failure(finding)

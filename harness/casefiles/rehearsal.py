@@ -77,6 +77,8 @@ class Rehearsal:
             if self._finding.shared:
                 return f"It misleads: it passes on {on_control}, which shares the fault.", True
             return f"{fails}, and passes on {on_control}.", False
+        if outcome.status in ("crash", "timeout") and other.status == "error":
+            return f"{fails}. On {on_control}, it only {_did(other)}.", False
         if self._control_should_pass:
             return f"It misleads: it does not tell {target.name} from {on_control}, where it {_did(other)}.", True
         return (f"{fails}, and also on {on_control}.", False) if is_sure else misled

@@ -113,7 +113,7 @@ function fold(group, rows, columns, isNarrowed) {
   // As many tables side by side as fit, each short enough to keep its heading in sight.
   const across = Math.max(1, Math.floor(byId("map-grid").clientWidth / (NAME_WIDTH + SQUARE_WIDTH * columns.length)));
   const tables = across * Math.ceil(rows.length / (across * MOST_ROWS));
-  const length = Math.max(FEWEST_ROWS, Math.ceil(rows.length / tables));
+  const length = rows.length <= FEWEST_ROWS ? rows.length : Math.ceil(rows.length / tables);
   const heading = element("summary", {}, element("h3", {}, group.title), element("span", { className: "quiet" }, counted(rows.length, "op")));
   const sheets = element("div", { className: "sheets" });
   for (let start = 0; start < rows.length; start += length) sheets.append(table(rows.slice(start, start + length), columns));

@@ -215,6 +215,17 @@ def test_a_script_must_fail_on_the_control_only_if_that_shares_the_fault(run, fa
     assert finding.repro_misleads == misleads and "the control, native" in finding.repro
 
 
+def test_a_crash_is_told_from_a_control_that_only_refuses_the_model(run, faulty):
+    build = replace(native().build, command=("env", "PORT=1"), python=sys.executable)
+    port = replace(native(), name="port", build=build, named_control=native())
+    sighting = settled(run, Route(faulty, native(), ONNX), chain("Abs", input_name="abort"))
+    trial = replace(sighting.trial, route=Route(faulty, port, ONNX))
+    ports = replace(sighting, trial=trial, finding=replace(sighting.finding, shared=False, cause="optimizer"))
+    text = "import os\nif 'PORT' in os.environ:\n    os.abort()\nraise NotImplementedError"
+    finding = Rehearsal(run.executor, ports).of(Script(text, trial.ran_in))
+    assert not finding.repro_misleads and "it only ends with 'NotImplementedError" in finding.repro
+
+
 def test_a_script_is_chosen_once_for_all_sightings_of_a_fault(run, faulty, monkeypatch, tmp_path):
     route, rehearsed, real = Route(faulty, native(), ONNX), [], Rehearsal.best
     monkeypatch.setattr(Rehearsal, "best", lambda *arguments: rehearsed.append(1) or real(*arguments))
