@@ -175,8 +175,8 @@ class OpenCV(Runtime):
             as_written = job.options.get("as_written", ())
             return job.format in IMAGES_LAST and rank == 4 and name.partition(":")[0] not in as_written
 
-        reader = READERS[job.format]
-        lines = ["import cv2", "", f"net = cv2.dnn.readNetFrom{reader}({', '.join(map(ascii, job.files))})"]
+        reader, paths = READERS[job.format], list(job.files)[: 1 if job.format == "onnx" else None]
+        lines = ["import cv2", "", f"net = cv2.dnn.readNetFrom{reader}({', '.join(map(ascii, paths))})"]
         lines += cls.code_for(job.format, job.optimize, job.options).splitlines()
         if any(data.ndim == 3 for data in job.inputs.values()):  # it would take the last axis for channels
             lines += ["Blob = type('Blob', (np.ndarray,), {'wrap_channels': False})", "cv2._registerMatType(Blob)"]

@@ -67,7 +67,7 @@ def test_a_root_file_system_with_absolute_links(tmp_path, stock_image):
 def test_a_docker_image(tmp_path, stock_image, docker_engine):
     ran = check_on(tmp_path, {"arch": "s390x", "image": docker_engine.tag(stock_image)}, "--engine=docker")
     assert ran.status == 0, ran.output
-    missing = check_on(tmp_path, {"arch": "s390x", "image": "archdiff-tests/absent"})
+    missing = check_on(tmp_path, {"arch": "s390x", "image": "archdiff-tests/absent"}, "--engine=docker")
     assert missing.status == 2 and "pulls nothing" in missing.output
 
 

@@ -132,8 +132,6 @@ class Faulty(OnnxRuntime):
             time.sleep(0.002)
             self.threaded_runs += 1
             wrong |= self.threaded_runs % 70 == 0
-        wrong |= "stale_on_s390x" in faults and os.uname().machine == "s390x" and getattr(loaded, "has_run", False)
-        loaded.has_run = True
         self.poisoned |= "poison" in faults or ("poison_device" in faults and "device" in job.options)
         is_upset = wrong or "misshapen" in faults
         if is_upset and "stumble" in faults:
