@@ -10,6 +10,7 @@ import re
 import shlex
 import sys
 import tempfile
+import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -23,13 +24,15 @@ from packaging.utils import canonicalize_name
 from archdiff.harness.config.architectures import Architecture
 from archdiff.harness.errors import HarnessError, Unavailable, UsageError
 from archdiff.harness.images import cache, programs, tree, wheels
+from archdiff.harness.images.packages import Package
 from archdiff.harness.progress import Display
 from archdiff.harness.suites.additions import PROJECT_FILES, Additions
 from archdiff.harness.suites.images import SuiteImages, native_program, python_version
 
 DEBIANS_NAMES = {"pillow": "pil", "scikit-learn": "sklearn", "scikit-image": "skimage", "pyzmq": "zmq"}
 """Where Debian goes by a module's name that is not in the project's."""
-NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "RUSTC"), "false")
+NO_COMPILER = "archdiff-compiles-nothing"
+NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "RUSTC"), NO_COMPILER)
 """What they made would be for this machine, and could take an hour to be refused."""
 INCLUDED = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
 INDEX_OPTION = re.compile(r"^\s*(-[if]|--(?:extra-)?index-url|--find-links|--trusted-host)[\s=]+(\S+)", re.MULTILINE)
@@ -42,8 +45,11 @@ class Chosen:
     name: str
     version: str
     source: str
-    """An address or a path, unless it is a wheel from an index."""
+    """What pip builds it from, or its wheel. Empty for a wheel from an index, which may differ between the sides."""
     is_local: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
 
 
 class Requirements:
@@ -55,14 +61,18 @@ class Requirements:
         self._texts = dict(_texts(additions.files))
         self._indexes = [word for path, text in self._texts.items() for word in _index_options(path, text)]
         self._chosen: list[Chosen] | None = None
-        self._built: dict[Chosen, Path] = {}
+        self._stamps: dict[Chosen, str] = {}
+        debians = metadata.distributions(path=[str(control.root / "usr/lib/python3/dist-packages")])
+        self._provided = {canonicalize_name(each.name): each.version for each in debians if each.name}
 
     def folder(self, arch: Architecture | None) -> cache.Entry:
         """With `arch` None, it holds only pure Python."""
         if self._chosen is None:
             self._chosen = self._resolved(arch)
+            # Once, since a build may write into the project.
+            self._stamps = {each: _stamp(Path(each.source)) for each in self._chosen if each.is_local}
         fetched = [each for each in self._chosen if not each.is_local]
-        local = [each for each in self._chosen if each.is_local]
+        local = list(self._stamps)
         name = f"{arch.name if arch else 'pure'}-requirements"
         base = self._images.kept(name, [self._python, fetched], lambda root: self._install(fetched, root, arch))
         if not local:
@@ -75,13 +85,14 @@ class Requirements:
             return self._install(local, root, arch)
 
         own = f"{name}-{_digest([base.folder.name, local])}"
-        return self._images.kept(own, [_stamp(Path(each.source)) for each in local], build)
+        return self._images.kept(own, list(self._stamps.values()), build)
 
     def _resolved(self, arch: Architecture | None) -> list[Chosen]:
         asked = [*self._additions.requirements, *(word for path in self._additions.files for word in ("-r", str(path)))]
 
         def resolve(root: Path) -> dict[str, Any]:
-            self._refuse_early(arch)
+            if arch:
+                self._refuse_early(arch)
             with self._display.task("Resolving the requirements"):
                 return {"chosen": [vars(_chosen(each)) for each in self._dry_run(asked)]}
 
@@ -103,22 +114,26 @@ class Requirements:
         )
         return list(filter(None, map(str.strip, lines)))
 
-    def _refuse_early(self, arch: Architecture | None) -> None:
-        """To resolve torch for this machine, pip may fetch gigabytes."""
-        provided = metadata.distributions(path=[str(self._control.root / "usr/lib/python3/dist-packages")])
-        names = set()
-        for line in (*self._additions.requirements, *self._lines()):
-            with contextlib.suppress(InvalidRequirement):
-                if not ((requirement := Requirement(line)).url or requirement.marker):
-                    names.add(canonicalize_name(requirement.name))
+    def _refuse_early(self, arch: Architecture) -> None:
+        """To resolve torch for this machine, pip may fetch gigabytes, and for an old numpy it would try to build it."""
+        lines = [*self._additions.requirements, *self._lines()]
+        for project in self._local_paths():
+            with contextlib.suppress(OSError, ValueError):  # pip will say what is wrong
+                lines += (
+                    tomllib.loads((project / "pyproject.toml").read_text("utf-8"))
+                    .get("project", {})
+                    .get("dependencies", [])
+                )
         lacking = []
-        for name in sorted(names - {canonicalize_name(each.name) for each in provided}) if arch else ():
-            assert arch
+        for requirement in _unconditional(lines):
+            name, wanted = canonicalize_name(requirement.name), requirement.specifier
+            if name in self._provided and wanted.contains(self._provided[name], prereleases=True):
+                continue
             package = self._debians(name, arch)
-            if package and not package.path.endswith("_all.deb") and not self._versions(name, arch):
-                lacking.append(self._no_build(name, "", arch))
+            if package and not package.path.endswith("_all.deb") and not any(wanted.filter(self._versions(name, arch))):
+                lacking.append(self._no_build(f"{name}{wanted}", name, arch))
         if lacking:
-            raise Unavailable(" ".join(lacking))
+            raise Unavailable(" ".join(dict.fromkeys(lacking)))
 
     def _dry_run(self, asked: Sequence[str]) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory(prefix="archdiff-") as folder, _tidying(self._local_paths()):
@@ -143,39 +158,35 @@ class Requirements:
             return list(json.loads(report.read_bytes())["install"])
 
     def _install(self, chosen: Sequence[Chosen], root: Path, arch: Architecture | None) -> dict[str, Any]:
-        with (
-            self._display.task(f"Installing {', '.join(each.name for each in chosen)[:200]}")
-            if chosen
-            else contextlib.nullcontext()
-        ):
-            pins = [self._wheel(each, arch) if each.source else f"{each.name}=={each.version}" for each in chosen]
-            with tempfile.TemporaryDirectory(dir=root.parent) as folder:
-                try:
-                    if pins:
-                        _pip(["install", "--no-compile", "--no-deps", "--target", folder, *self._options(arch), *pins])
-                except programs.ProgramFailed as error:
-                    lacking = [
-                        each
-                        for each in chosen
-                        if not each.source and each.version not in self._versions(each.name, arch)
-                    ]
-                    if lacking:
-                        raise Unavailable(
-                            " ".join(self._no_build(each.name, each.version, arch) for each in lacking)
-                        ) from error
-                    raise HarnessError(f"--with: pip cannot install the requirements. ({error.gist})") from error
+        (root / "bin").mkdir(exist_ok=True)
+        if chosen:
+            title = f"Installing {', '.join(each.name for each in chosen)[:200]}"
+            with self._display.task(title), tempfile.TemporaryDirectory(dir=root.parent) as folder:
+                self._pip_install(chosen, folder, arch)
                 _move_in(Path(folder), root)
-            (root / "bin").mkdir(exist_ok=True)
-            self._images.compile(root)
+                self._images.compile(root)
         found = metadata.distributions(path=[str(root)])
         return {"wheels": {each.name: each.version for each in found}} | ({"arch": arch.name} if arch else {})
+
+    def _pip_install(self, chosen: Sequence[Chosen], folder: str, arch: Architecture | None) -> None:
+        pins = [self._wheel(each, arch) if each.source else f"{each.name}=={each.version}" for each in chosen]
+        try:
+            _pip(["install", "--no-compile", "--no-deps", "--target", folder, *self._options(arch), *pins])
+        except programs.ProgramFailed as error:
+            lacking = [
+                self._no_build(str(each), each.name, arch)
+                for each in chosen
+                if not each.source and each.version not in self._versions(each.name, arch)
+            ]
+            if lacking:
+                raise Unavailable(" ".join(lacking)) from error
+            raise HarnessError(f"--with: pip cannot install the requirements. ({error.gist})") from error
 
     def _wheel(self, chosen: Chosen, arch: Architecture | None) -> str:
         """The one wheel that all sides get."""
         if chosen.source.endswith(".whl"):
             wheel = chosen.source
         else:
-            stamp = _stamp(Path(chosen.source)) if chosen.is_local else ""
             name = f"wheel-{_digest(chosen)}"
 
             def build(root: Path) -> dict[str, Any]:
@@ -183,15 +194,26 @@ class Requirements:
                     cache.remove(older)
                 try:
                     with _tidying([Path(chosen.source)] * chosen.is_local):
-                        _pip(["wheel", "--no-deps", "--ignore-requires-python", "-w", str(root), chosen.source])
+                        _pip(
+                            [
+                                "wheel",
+                                "--no-deps",
+                                "--ignore-requires-python",
+                                "-w",
+                                str(root),
+                                *self._indexes,
+                                chosen.source,
+                            ]
+                        )
                 except programs.ProgramFailed as error:
-                    reason = f"{chosen.name} does not build as pure Python. ({_gist(error)})"
-                    raise Unavailable(f"{reason} If it has compiled code: {self._advice(chosen.name, arch)}") from error
+                    if NO_COMPILER in error.output:
+                        raise Unavailable(self._no_build(str(chosen), chosen.name, arch)) from error
+                    raise Unavailable(f"{chosen.name} does not build as pure Python. ({_gist(error)})") from error
                 return {}
 
-            wheel = str(next(self._images.kept(name, [stamp], build).root.glob("*.whl")))
+            wheel = str(next(self._images.kept(name, [self._stamps.get(chosen)], build).root.glob("*.whl")))
         if not wheel.endswith(PURE):
-            raise Unavailable(self._no_build(chosen.name, chosen.version, arch))
+            raise Unavailable(self._no_build(str(chosen), chosen.name, arch))
         return wheel
 
     def _options(self, arch: Architecture | None) -> list[str]:
@@ -201,16 +223,17 @@ class Requirements:
     def _versions(self, name: str, arch: Architecture | None) -> set[str]:
         return set(map(str, wheels.versions(name, tuple(self._options(arch)))))
 
-    def _no_build(self, name: str, version: str, arch: Architecture | None) -> str:
+    def _no_build(self, what: str, name: str, arch: Architecture | None) -> str:
         place = f"Python {self._python} on {arch.name}" if arch else "your own build"
-        return f"{f'{name} {version}'.strip()} has compiled code, and no build for {place}. {self._advice(name, arch)}"
+        return f"{what} has compiled code, and no build for {place}. {self._advice(name, arch)}"
 
     def _advice(self, name: str, arch: Architecture | None) -> str:
         if arch and (package := self._debians(name, arch)):
-            return f"Debian has it as {package.name} {package.version}: add --with {package.name}."
+            fix = "allow that version" if canonicalize_name(name) in self._provided else f"add --with {package.name}"
+            return f"Debian has it as {package.name} {package.version}: {fix}."
         return "Build a wheel for each side, and name those as `wheels` of targets in archdiff.toml."
 
-    def _debians(self, name: str, arch: Architecture) -> Any:
+    def _debians(self, name: str, arch: Architecture) -> Package | None:
         name = canonicalize_name(name)
         bare = re.sub(r"^(python-|py)|(-contrib)?-(python|py|cpu|binary)(-headless)?$", "", name)
         names = (f"python3-{each}" for each in (DEBIANS_NAMES.get(name, name), bare, name.replace("-", ".")))
@@ -223,6 +246,13 @@ def install_own_wheels(paths: Sequence[Path], root: Path, arch: Architecture, py
         options = [*wheels.platform_options(arch, python), "--no-deps"]
         wheels.install(list(map(str, paths)), Path(folder), options, lambda *_: None, f"Python {python} on {arch.name}")
         _move_in(Path(folder), root)
+
+
+def _unconditional(lines: Iterable[str]) -> Iterator[Requirement]:
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            if not ((requirement := Requirement(line)).url or requirement.marker):
+                yield requirement
 
 
 def _pip(arguments: Sequence[str]) -> None:
@@ -246,7 +276,7 @@ def _chosen(item: dict[str, Any]) -> Chosen:
         return Chosen(name, version, unquote(address.path), True)
     if item["is_direct"]:
         return Chosen(name, version, origin["url"], False)
-    return Chosen(name, version, "" if address.path.endswith(".whl") else origin["url"], False)
+    return Chosen(name, version, "" if address.path.endswith(".whl") else f"{name}=={version}", False)
 
 
 def _move_in(installed: Path, root: Path) -> None:

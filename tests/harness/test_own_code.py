@@ -11,7 +11,7 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
-from toolkit import alive, archdiff, descendants, eventually, finish, run_pytest, start
+from toolkit import alive, archdiff, containers_of, descendants, eventually, finish, run_pytest, start
 
 from archdiff.harness.models.tolerance import Bar
 from archdiff.harness.suites.arrays import judge_arrays
@@ -145,6 +145,18 @@ def test_arrays_come_back_from_either_engine(project, engine):
     assert (ran.status, "expected 1, got 16777216" in ran.output) == ((1, True) if arch == "s390x" else (0, False))
 
 
+@pytest.mark.matrix
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_suite_leaves_nothing_running(project, engine, number):
+    write(project, test_it="def test_it():\n    os.system('touch ready; sleep 600')")
+    process = start("archdiff", project, "test", "--arch=x86_64", f"--engine={engine}")
+    eventually((project / "ready").exists)
+    started = descendants(process.pid)
+    process.send_signal(number)
+    assert finish(process, project).status == (3 if number == signal.SIGINT else -number)
+    eventually(lambda: not any(map(alive, started)) and (engine == "qemu" or not containers_of(process.pid)), 30)
+
+
 @pytest.mark.guest
 def test_exec_passes_streams_and_status_and_keeps_children_on_the_target(project, engine):
     (project / "a script").write_text("#!/usr/bin/env sh\nuname -m\n")
@@ -216,6 +228,16 @@ def test_with_requirements(project):
     for asked in ("xgboost", "needy"):
         ran = execute(project, "--arch=s390x", f"--with={asked}", "--", "true", env=env)
         assert ran.returncode == 2 and b"has compiled code" in ran.stderr and b"--with python3-xgboost" in ran.stderr
+
+
+@pytest.mark.matrix
+def test_with_a_project_that_has_compiled_code(project):
+    (project / "e.c").write_text("int e;")
+    setup = 'from setuptools import *; setup(name="mine", version="1", ext_modules=[Extension("e", ["e.c"])])'
+    (project / "setup.py").write_text(setup)
+    for asked, said in ((".", b"mine 1 has compiled code"), ("numpy<2", b"allow that version")):
+        ran = execute(project, "--arch=s390x", f"--with={asked}", "true")
+        assert ran.returncode == 2 and said in ran.stderr, ran.stderr
 
 
 @pytest.mark.matrix
