@@ -12,7 +12,7 @@ from typing import Any
 from archdiff.harness.casefiles.pack import pack
 from archdiff.harness.casefiles.standalone.drafts import Script
 from archdiff.harness.config.settings import Settings
-from archdiff.harness.errors import HarnessError, Unavailable
+from archdiff.harness.errors import DoesNotStart, HarnessError, Unavailable
 from archdiff.harness.execution.executor import Executor
 from archdiff.harness.execution.guests import Guests
 from archdiff.harness.execution.routes import Route
@@ -71,7 +71,7 @@ class Run:
                 raise Unavailable(reason)
             self.executor.start(route, source)
         except Unavailable as error:
-            self.recorder.add_gap(route.gap(str(error), required))
+            self.recorder.add_gap(route.gap(str(error), required or isinstance(error, DoesNotStart)))
             return False
         self.recorder.report.environments |= self.guests.environments
         return True

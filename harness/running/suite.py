@@ -31,8 +31,9 @@ from archdiff.harness.running.probing import PROBES, distinct_for_probes, settle
 from archdiff.harness.running.recorder import FolderRecorder, Recorder
 from archdiff.harness.running.regressions import Regression, regressions, shipped_regressions
 from archdiff.harness.running.run import Run
-from archdiff.harness.running.sweep import SWEEP, Sweep
+from archdiff.harness.running.sweep import Sweep
 from archdiff.harness.running.sweep_job import swept_routes
+from archdiff.harness.running.sweep_judge import SWEEP
 from archdiff.reports.codec import ReportError, from_json, to_json
 from archdiff.reports.results import Finding, Gap, Report
 

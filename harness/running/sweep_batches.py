@@ -17,6 +17,7 @@ from archdiff.harness.execution.messages import Outputs
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
+from archdiff.harness.triage.localize import Failure
 from archdiff.harness.triage.reruns import Reruns
 
 MOST_NODES, MOST_BYTES = 48, 1 << 20
@@ -94,26 +95,16 @@ class Batches:
         else:
             yield from self._split(batch, trial)
 
-    def failure_in(self, company: Company) -> tuple[Subject, Trial]:
-        """For a case that is right by itself: its own nodes with free axes if they fail, or else the whole batch."""
-        batch, trial, turn = company.batch, company.trial, company.turn
-        name, turns = f"sweep-{company.series[turn].name}-and-others", _turns(batch.series)
-        if len(turns) == 1:
-            return GraphSubject(name, side_by_side([case.model for case in batch.cases]), generated=True), trial
-        runs = [feeds_of([case.model]) for case in (*company.series[turn + 1 :], *company.series[: turn + 1])]
-        graph = with_free_axes(side_by_side([company.series[turn].model]), runs).graph
-        small = checked(name, replace(graph, inputs=tuple(replace(x, axis_names=()) for x in graph.inputs)))
-        if small and not (own := self.alone(small)).passed:
-            return small, own
-        if trial.outcome.status == "ok":
-            whole, artifact = side_by_side([case.model for case in turns[turn]]), trial.artifact
-            inputs = feeds_of([case.model for case in turns[turn]])
-            artifact = replace(
-                artifact, inputs=inputs, before=artifact.before[:turn], readings=whole.readings, origin=None
-            )
-            outcome = replace(trial.outcome, runs=[run for run in trial.outcome.runs if run.set <= turn])
-            trial = replace(trial, artifact=artifact, outcome=outcome)
-        return Subject(name, trial.artifact), trial
+    def with_free_axes(self, company: Company) -> Failure | None:
+        """The case's own nodes after the case before it, if that fails."""
+        series, turn = company.series, company.turn
+        if len(series) == 1:
+            return None
+        runs = [feeds_of([case.model]) for case in (*series[turn + 1 :], *series[: turn + 1])]
+        graph = with_free_axes(side_by_side([series[turn].model]), runs).graph
+        inputs = tuple(replace(x, axis_names=()) for x in graph.inputs)
+        small = checked(f"sweep-{series[turn].name}", replace(graph, inputs=inputs))
+        return (small, trial) if small and not (trial := self.alone(small)).passed else None
 
     def _split(self, batch: Batch, trial: Trial | None) -> Iterator[Ending]:
         """A failure that none of the parts has is laid on the last case, so that it is not lost."""
@@ -173,6 +164,20 @@ class Batches:
         for fixed in self.send((), filter(self._is_wanted, wrong)):
             for each in self.endings(fixed):
                 yield each if each.trial else replace(each, company=wrong[each.case].company)
+
+
+def whole_of(company: Company) -> Failure:
+    """The batch up to the case's turn. Only one of a single run has a graph that says all, and can be minimized."""
+    trial, turn, turns = company.trial, company.turn, _turns(company.batch.series)
+    name, models = f"sweep-{company.series[turn].name}-and-others", [case.model for case in turns[turn]]
+    if len(turns) == 1:
+        return GraphSubject(name, side_by_side(models), generated=True), trial
+    if trial.outcome.status == "ok":
+        before, readings = trial.artifact.before[:turn], side_by_side(models).readings
+        artifact = replace(trial.artifact, inputs=feeds_of(models), before=before, readings=readings, origin=None)
+        outcome = replace(trial.outcome, runs=[run for run in trial.outcome.runs if run.set <= turn])
+        trial = replace(trial, artifact=artifact, outcome=outcome)
+    return Subject(name, trial.artifact), trial
 
 
 def _has_each_output(trial: Trial) -> bool:

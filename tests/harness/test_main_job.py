@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from toolkit import CASES, FOUR_FAMILIES, REPO, archdiff, containers_of, finish, start
+from toolkit import CASES, FOUR_FAMILIES, REPO, archdiff, containers_of, finish, run_pytest, start
 
 from archdiff.harness import runtimes
 from archdiff.harness.config import architectures
@@ -16,20 +16,37 @@ pytestmark = pytest.mark.guest
 
 
 def test_a_fresh_clone_is_green(engine, tmp_path):
-    """The engines share the job: one has the generated models, and the other the stored cases and one family."""
-    share = "test_family" if engine == "qemu" else "not test_family or batchnorm-first"
-    options = ["--arch=s390x", f"--engine={engine}", f"--report-dir={tmp_path}/archdiff-report", "-k", share]
+    """The qemu engine has the whole job, and a container engine one family."""
+    share = [] if engine == "qemu" else ["-k", "batchnorm-first-onnx"]
+    options = ["--arch=s390x", f"--engine={engine}", f"--report-dir={tmp_path}/archdiff-report", *share]
     process = start("pytest", REPO, "-v", *options, "-p", "no:cacheprovider")
     ran = finish(process, tmp_path)
     assert ran.status == 0, ran.output
     assert "test_family[batchnorm-first-onnx-onnxruntime-s390x]" in ran.output and "xfailed" in ran.output
     assert "tests/" not in ran.output
-    passed = {cell["family"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")}
-    assert passed >= ({*FOUR_FAMILIES.split(","), "random", "fusion"} if engine == "qemu" else {"cases"})
     assert ran.report["environments"]["opencv@s390x"]["engine"] == engine
     assert ran.findings and all(finding["known"] and finding["reason"] for finding in ran.findings)
     assert all(finding["shared"] is not None for finding in ran.findings) and not ran.report["no_longer_seen"]
-    assert engine != "docker" or not containers_of(process.pid)
+    if engine == "docker":
+        assert not containers_of(process.pid)
+        return
+    passed = {cell["family"] for cell in ran.report["cells"] if cell["verdicts"].get("pass")}
+    assert passed >= {*FOUR_FAMILIES.split(","), "random", "fusion"}
+    replayed = {row["finding"] for row in ran.report["results"] if row["family"] == "cases"}
+    assert replayed and not any(finding["shared"] for finding in ran.findings if finding["id"] in replayed)
+    kernels = [each for each in ran.report["kernels"] if each["runtime"] == "onnxruntime"]
+    right = {each["op"] for each in kernels if each["status"] == "right"}
+    assert sum(each["cases"] for each in kernels) > 10_000 and right >= {"Softmax", "LayerNormalization", "LSTM"}
+
+
+def test_all_cases_adds_the_faults_that_every_architecture_has(tmp_path):
+    def cases(*options):
+        ran = run_pytest(tmp_path, "--pyargs", "archdiff.cases", "--arch=s390x", "--collect-only", "-q", *options)
+        return {line for line in ran.output.splitlines() if "test_case[" in line}
+
+    usual, every = cases(), cases("--all-cases")
+    assert usual < every and any("8556d838" in each for each in every - usual)
+    assert any("30c47425" in each for each in usual)
 
 
 @pytest.fixture(scope="module")
