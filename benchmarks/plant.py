@@ -64,7 +64,8 @@ def _attributes(node: bytes) -> Iterator[tuple[str, Any]]:
 def _sites(model: bytes) -> tuple[list[Any], dict[str, tuple[tuple[int, ...], str]]]:
     """The nodes that have a fault's op, and the shapes and dtypes of the constants."""
     faults = [each.split(maxsplit=2) for each in json.loads(os.environ["PLANTS"])[1:]]
-    graph = next(_fields(model, GRAPH)) if any(op.encode() in model for op, _, _ in faults) else b""
+    is_touched = model[4:8] != b"ORTM" and any(op.encode() in model for op, _, _ in faults)
+    graph = next(_fields(model, GRAPH)) if is_touched else b""
     sites = [
         (
             op,

@@ -141,12 +141,13 @@ class _Cell:
         yield from self._all(self._stored(int(richness * _STORED_A_BIT)))
         for _ in range(round(richness * _SERIES_A_BIT)):
             yield from self._all(self._series(), most_forms=2)
-        misses = 0
+        misses = 0  # a kind counts as met only once it has had a series of lengths
         for _ in range(_MOST_FURTHER if bits else 0):
             first, *rest = self._series()
             known, case = len(self._met), self._case(first)
             misses = 0 if len(self._met) > known else misses + 1
-            if misses >= (_PATIENCE * (len(self._met) + 1) if self._is_usual else 2):
+            values = sum("=" in str(kind) for kind in self._met)
+            if misses >= (_PATIENCE * (len(self._met) + 1) if self._is_usual else 2 + _PATIENCE * values):
                 return
             yield from (case, *self._all(rest, most_forms=1, form=case.form)) if case and not misses else ()
 
@@ -179,7 +180,7 @@ class _Cell:
             if b.attempt(step.take, b, self._op, self._dtype, attempt):
                 model = _with(b.finish(), "fed" if b.plain else step.operands, encoding)
                 self._bits.append(b.deck.bits)
-                self._met.update(_kinds(model))
+                self._met.update(_kinds(model) if step.operands == "fed" else ())
                 return KernelCase(self._op.name, self._dtype, number, model)
         return None
 
