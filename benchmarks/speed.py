@@ -29,12 +29,15 @@ from archdiff.harness.models.subject import GraphSubject, Subject
 from archdiff.harness.progress import Display
 from archdiff.harness.running.campaign import Budget, Campaign
 from archdiff.harness.running.drawing import Aim
+from archdiff.harness.running.plan import Matrix, Selection
 from archdiff.harness.running.run import Run
+from archdiff.harness.running.sweep import Sweep
 from archdiff.harness.triage.known import load_known
 
 ONNX = FORMATS["onnx"]
 COLD_STARTS = 5
 CRASHES = 15
+TVM_MODELS, TVM_STRIDE = 150, 7
 # Nothing of archdiff's. The clock starts when the runtime is warm and every model is in memory.
 BARE_LOOP = """
 import base64, json, sys, time
@@ -76,9 +79,11 @@ def started(
         yield run, route
 
 
-def end_to_end(settings: Settings, arch: str, count: int, kind: type[Run]) -> tuple[float, list[Artifact]]:
+def end_to_end(
+    settings: Settings, arch: str, count: int, kind: type[Run], runtime: str = "onnxruntime"
+) -> tuple[float, list[Artifact]]:
     """Seconds a model, from when the target's guest is up; and the models."""
-    with started(settings, arch, runtimes.runtime("onnxruntime"), kind) as (run, route):
+    with started(settings, arch, runtimes.runtime(runtime), kind) as (run, route):
         subjects: list[GraphSubject] = []
         campaign = Campaign(run, [route], Aim(usual=CORE_FAMILIES), Budget(examples=count))
         began = time.monotonic()
@@ -110,6 +115,21 @@ def bare(run: Run, route: Route, artifacts: Sequence[Artifact]) -> tuple[float, 
         return float(channel.take(16, began + 3600)), time.monotonic() - began
 
 
+def swept(settings: Settings, arch: str, runtime: str, stride: int = 1) -> tuple[float, int]:
+    """Seconds a kernel case, with triage, from when the guests are up and probed; and the number of cases."""
+    with started(settings, arch, runtimes.runtime(runtime)) as (run, route):
+        sweep = Sweep(run, route, Selection(settings, Matrix([route.target]), run.triage.known))
+        began = time.monotonic()
+        sweep.go(lambda cases, done: None, stride=stride)
+        return (time.monotonic() - began) / run.recorder.summary.kernel_cases, run.recorder.summary.kernel_cases
+
+
+def compiled(settings: Settings) -> None:
+    per_model, _ = end_to_end(settings, "native", TVM_MODELS, WithoutTriage, "tvm")
+    per_case, cases = swept(settings, "native", "tvm", TVM_STRIDE)
+    print(f"TVM runs {1 / per_model:.1f} models a second, and {1 / per_case:.1f} of {cases} kernel cases a second.")
+
+
 def recovery(settings: Settings, arch: str, healthy: Artifact) -> float:
     """Seconds from sending a model that segfaults to the answer for the model after it."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/plugins"))
@@ -134,8 +154,12 @@ def main() -> None:
     parser.add_argument("--models", type=int, default=1500)
     parser.add_argument("--arch", default="s390x")
     parser.add_argument("--engine", default="docker", choices=("docker", "qemu"))
+    parser.add_argument("--tvm", action="store_true", help="instead, TVM's models against a seventh of its sweep")
     options = parser.parse_args()
     settings, arch = replace(load_settings(), engine=options.engine), options.arch
+    if options.tvm:
+        compiled(settings)
+        return
 
     emulated, artifacts = end_to_end(settings, arch, options.models, WithoutTriage)
     with started(settings, arch, runtimes.runtime("onnxruntime")) as (run, route):
@@ -143,6 +167,7 @@ def main() -> None:
         cold = statistics.median(bare(run, route, [each])[1] for each in artifacts[:COLD_STARTS])
     native, _ = end_to_end(settings, "native", options.models, WithoutTriage)
     triaged, _ = end_to_end(settings, arch, options.models, Run)
+    kernel, cases = swept(settings, arch, "onnxruntime")
     recovered = recovery(settings, arch, artifacts[0])
 
     print(f"{options.models} models on {arch} under the {options.engine} engine\n")
@@ -152,6 +177,7 @@ def main() -> None:
         ("(b) The bare runtime in one warm process", limit, f"{cold / limit:.0f} times the rate of (a)"),
         ("(c) archdiff, end to end", emulated, f"{cold / emulated:.0f} times (a), {limit / emulated:.2f} of (b)"),
         ("The same, with the triage of all failures", triaged, f"{limit / triaged:.2f} of (b)"),
+        (f"One of the sweep's {cases:,} kernel cases, with triage", kernel, f"{limit / kernel:.1f} times (b)"),
         ("archdiff on native onnxruntime", native, f"{limit / native:.1f} times (b)"),
         ("A crash, and the model after it", recovered, f"1/{cold / recovered:.0f} of the time of (a)"),
     ):

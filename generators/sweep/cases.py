@@ -102,6 +102,13 @@ def swept_dtypes(op: Op, dialect: str) -> dict[str, list[int]]:
     return opsets
 
 
+def unswept_dtypes(op: Op, dialect: str) -> list[str]:
+    """Those that ONNX allows, and that the op's reference or the dialect lacks."""
+    allowed = () if op.group else schemas.input_dtypes(op.name, NEWEST_OPSET, op.main, tuple(NAMES.values()))
+    swept = swept_dtypes(op, dialect)
+    return [dtype for dtype in allowed if dtype not in swept]
+
+
 def kernel_cases(op: Op, dtype: str, manner: Manner, seed: int) -> Iterator[KernelCase]:
     return _Cell(op, dtype, manner, seed).cases()
 

@@ -84,7 +84,7 @@ def _remembered(executor: Executor, route: Route) -> Support:
 
 def _fastest(executor: Executor, route: Route) -> Route:
     """A stock image should have the kernels of its control, which is not emulated. One that it lacks is then drawn."""
-    if route.target.has_debians_runtimes and not route.target.is_own:
+    if (route.target.has_debians_runtimes or route.target.takes_debians_release) and not route.target.is_own:
         with contextlib.suppress(Unavailable):
             executor.start(route.on_control, route.format.written)
             return route.on_control

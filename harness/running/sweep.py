@@ -9,7 +9,15 @@ from itertools import chain, filterfalse, islice
 
 from archdiff.generators.graph import Encoding
 from archdiff.generators.registry import Op
-from archdiff.generators.sweep.cases import KernelCase, Manner, folded_model, kernel_cases, swept_dtypes, swept_ops
+from archdiff.generators.sweep.cases import (
+    KernelCase,
+    Manner,
+    folded_model,
+    kernel_cases,
+    swept_dtypes,
+    swept_ops,
+    unswept_dtypes,
+)
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
 from archdiff.harness.guest.adapter import Miss
@@ -48,6 +56,8 @@ class Sweep:
             for place, (dtype, opsets) in enumerate(swept_dtypes(op, self._manner.dialect).items()):
                 cases += self._cases(op, dtype, opsets[0], is_usual=place == 0)
                 self._run.guests.keep_busy()
+            for dtype in unswept_dtypes(op, self._manner.dialect):
+                self._cells.note((op.name, dtype), "untested", "archdiff has no case of it.")
             if self._judge.is_dear or len(cases) >= CASES_AT_ONCE or number == len(ops):
                 waiting += self._send_sound(cases)
                 cases = []
