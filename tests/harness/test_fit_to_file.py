@@ -142,6 +142,16 @@ def test_a_short_script_complains_of_each_kind_of_wrong_result(run, data, readin
     names["folder"].cleanup()
 
 
+def test_sequences_and_earlier_runs_get_the_adapters_calls(run, tmp_path):
+    x = Input("x", np.ones(2, "f4"), dynamic_axes=(0,), before=np.zeros(3, "f4"))
+    graph = Graph((x,), (), (Node("SequenceConstruct", ("x", "x"), ("y",)),), ("y",))
+    sighting, script = reviewed_with(run, GraphSubject("sequence", Model.of(graph)), moved)
+    assert sighting.trial.artifact.before and sighting.trial.artifact.layouts and script.is_adapters
+    write_case(tmp_path / "case", pack(sighting, {}, script))
+    ended = subprocess.run([sys.executable, tmp_path / "case/repro.py"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "Output 0 is wrong: element 0 should be 8.0, and is 1.0\n")
+
+
 def test_a_script_passes_a_runtime_that_follows_the_other_reading(run, tmp_path):
     _, script = reviewed_with(run, unary("Abs", np.ones(2, "f4")), moved, lambda x: moved(moved(x)))
     assert outcome_of(script.text.replace("inputs)\n", "inputs)\noutputs[0] += 14\n"), tmp_path).returncode == 0
