@@ -11,9 +11,10 @@ from typing import Any
 
 VERSION = 1
 RUN, SWEEP, CASES = "run", "sweep", "cases"
+KNOWN = Path(__file__).parents[1] / "cases/known"
 _KEYS = {"version": int, "seconds": int, "entry": list}
 _ENTRY_KEYS = {"arch": str, "producer": str, "shards": int, "required": list, "only_required": bool, "device": str}
-_ENTRY_KEYS |= {"family": str, "label": str}
+_ENTRY_KEYS |= {"family": str, "label": str, "sweep": bool}
 
 
 class MatrixError(Exception):
@@ -31,6 +32,7 @@ class Entry:
     """Otherwise every runtime is tried, and the report says why the others are not there."""
     device: str = ""
     family: str = ""
+    sweep: bool = True
     label: str = ""
     """Tells its jobs from those of another entry for the same place."""
 
@@ -58,7 +60,9 @@ class Job:
     @property
     def parts(self) -> dict[str, str]:
         """The folder for each step's report. A family narrows all of the job, and a case names its own producer."""
-        steps = [RUN] if self.entry.family else [RUN, SWEEP] if self.entry.producer else [RUN, SWEEP, CASES]
+        entry = self.entry
+        has_cases = not entry.producer and any((KNOWN / f"{name}.toml").exists() for name in entry.runtimes)
+        steps = [RUN] if entry.family else [RUN, *[SWEEP] * entry.sweep, *[CASES] * has_cases]
         return {step: self.name if step == RUN else f"{self.name}-{step}" for step in steps}
 
     def command(self, step: str, seconds: float, seed: int) -> list[str]:

@@ -161,6 +161,7 @@ def steps_of(tmp_path, monkeypatch, job, seed):
 def test_a_job_draws_models_sweeps_and_replays_every_case(tmp_path, monkeypatch):
     run, sweep, cases = steps_of(tmp_path, monkeypatch, "s390x-2", 3)
     assert (run[1], sweep[1], cases[0]) == ("run", "sweep", "pytest") and "--all-cases" in cases
+    assert [each[1] for each in steps_of(tmp_path, monkeypatch, "aarch64-dl4j-1", 3)] == ["run"]
     assert all({"--arch=s390x", "--shard=2/2", "--seed=3"} <= {*each} for each in (run, sweep, cases))
 
 
