@@ -180,13 +180,9 @@ class _Job:
             files = steps[0] + f" and {counted(len(steps) - 1, 'other')}" * (len(steps) > 1)
             self._gap(name, f"Neither side could collect {files}: {reason}{_hint(reason)}")
         rows = [test for test in self.report.tests if test.arch == name]
-        shared = Counter(
-            _last_words(test.control_output)
-            for test in rows
-            if not test.differs and test.outcome not in ("passed", "skipped")
-        )
-        for reason, count in shared.most_common(MOST_GAPS):
-            self._gap(name, f"{counted(count, 'test')} passed on neither side: {reason}{_hint(reason)}")
+        shared = (_last_words(test.output) for test in rows if test.outcome == test.on_control == "failed")
+        for reason, count in Counter(filter(_hint, shared)).most_common(MOST_GAPS):
+            self._gap(name, f"{counted(count, 'test')} could run on neither side: {reason}{_hint(reason)}")
         if not (rows or alike):
             self._gap(name, "pytest selected no test. Check its arguments.")
         ours, theirs = (each.place.facts.get("packages", {}) for each in (side, control))

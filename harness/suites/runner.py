@@ -82,13 +82,13 @@ class Runner:
 
     @pytest.hookimpl(specname="pytest_make_collect_report", tryfirst=True)
     def pytest_avoid(self, collector: Any) -> Any:
-        if collector.nodeid in self._avoided:
+        if _id(collector) in self._avoided:
             return pytest.CollectReport(collector.nodeid, "failed", "It ended an earlier process.", [])
         return None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
-        self._link.send("collecting", id=collector.nodeid)
+        self._link.send("collecting", id=_id(collector))
         report = (yield).get_result()
         if not report.passed:
             self._broken.add(collector.path)
@@ -102,7 +102,7 @@ class Runner:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Iterator[None]:
-        items = {} if session.config.option.collectonly else {item.nodeid: item for item in session.items}
+        items = {} if session.config.option.collectonly else {_id(item): item for item in session.items}
         versions = {"python": platform.python_version(), "pytest": pytest.__version__}
         facts = {"machine": platform.machine(), "byte_order": sys.byteorder, **versions}
         self._link.send("tests", ids=list(items), maxfail=self._maxfail, facts=facts)
@@ -112,7 +112,7 @@ class Runner:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         self._reports, self._arrays = [], []
-        self._link.send("running", id=item.nodeid)
+        self._link.send("running", id=_id(item))
         if (yield).excinfo is None:
             outcomes = {report.outcome for report in self._reports}
             # A subtest's report has a context.
@@ -139,6 +139,13 @@ class Runner:
                 self._arrays.append({"name": label, "file": f"{self._saved}.npy", "dtype": dtype, **bounds})
 
         return compare
+
+
+def _id(node: Any) -> str:
+    """Outside its root folder, as with --pyargs, pytest's ids lack the file, and two tests could have the same."""
+    if node.path.is_relative_to(node.config.rootpath):
+        return str(node.nodeid)
+    return "".join([str(node.path), *node.nodeid.partition("::")[1:]])
 
 
 def _bound(value: float | None) -> float | None:

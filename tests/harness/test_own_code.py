@@ -22,7 +22,7 @@ SETTINGS = '[targets.odd]\narch = "native"\ncontrol = "native"\nenv = { ODD = "1
 HEAD = "import ctypes, os, sys, time, pytest\nODD = 'ODD' in os.environ or sys.byteorder == 'big'\n"
 EVERY_ENDING = """
 def test_passes(): pass
-def test_fails_on_both(): assert 1 == 2
+def test_fails_on_both(): import not_installed
 def test_fails():
     print("printed", ODD)
     assert not ODD
@@ -93,7 +93,7 @@ def test_only_differences_fail_and_a_crash_or_hang_ends_one_test(project):
     assert "printed True" in failed["output"] and failed["control_output"] == "printed False"
     assert all(words in crash["output"] for words in ("last words", "in test_crashes", "Native stack", "SIGSEGV"))
     assert "in test_hangs" in hang["output"]
-    assert "1 test passed on neither side: assert 1 == 2" in ran.output
+    assert "1 test could run on neither side: ModuleNotFoundError" in ran.output
 
     chosen = ["--", "-k", "fails or passes", "-x", "--strict-config", "-p", "no:cacheprovider"]
     known = on_odd(project, "--baseline=archdiff-report", "--jobs=2", *chosen)
@@ -123,12 +123,19 @@ def test_what_one_side_cannot_collect(project):
 
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
-    [(["-k", "nothing"], 3, "selected no test"), (["-k", "skips"], 3, "all were skipped"), (["no.py"], 2, "not found")],
+    [(["-k", "nothing"], 3, "selected no test"), (["-k", "skips"], 3, "No test ran"), (["no.py"], 2, "not found")],
 )
 def test_a_suite_in_which_nothing_ran_is_no_pass(project, arguments, status, said):
     write(project, test_it="def test_skips(): pytest.skip()")
     ran = archdiff(project, "test", "--arch=native", "--", *arguments, env=ONLY_PYTEST)
     assert ran.status == status and said in ran.output, ran.output
+
+
+def test_namesakes_outside_the_root_folder_both_run(project, tmp_path):
+    write(tmp_path, installed__a_test="def test_it(): pass", installed__b_test="def test_it(): assert 0")
+    env = {**ONLY_PYTEST, "PYTHONPATH": str(tmp_path / "installed")}
+    ran = archdiff(project, "test", "--arch=native", "--", "--pyargs", "a_test", "b_test", env=env)
+    assert [row["outcome"] for row in ran.report["tests"]] == ["passed", "failed"], ran.output
 
 
 @pytest.mark.guest
