@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx.parser
 
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.guest.adapter import Runtime, Tool
+from archdiff.harness.models.formats import FORMATS
 
 # The parser writes typed fields, which no runtime is known to misread.
 MODEL = """
@@ -28,7 +30,10 @@ warmup (float[1, 1, 4, 4] x) => (float[1, 1, 2, 2] y)
 def requests(tool: type[Tool], arch: str) -> list[Request]:
     if issubclass(tool, Runtime) and "onnx" in tool.formats and not tool.prepared_by("onnx", arch):
         return [_request()]
-    return []
+    saved = [
+        each for each in FORMATS.values() if tool.name in each.writers and each.written == "onnx" and not each.is_direct
+    ]
+    return [replace(_request(), type="convert", options={"to": each.read_as, "arch": arch}) for each in saved[-1:]]
 
 
 @cache
