@@ -15,7 +15,7 @@ from archdiff.harness import runtimes
 from archdiff.harness.config import architectures
 from archdiff.harness.config.settings import Settings, TargetSettings
 from archdiff.harness.config.targets import native, parse_target
-from archdiff.harness.errors import HarnessError, Unavailable, UsageError
+from archdiff.harness.errors import DoesNotStart, Unavailable, UsageError
 from archdiff.harness.execution.messages import Request
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.formats import FORMATS
@@ -102,7 +102,7 @@ def test_bad_settings(more, words):
 def test_no_other_runtime_stands_in_for_the_library(run, mine):
     with pytest.raises(Unavailable, match="--runtime onnxruntime"):
         run.guests.session(mine, TFLITE)
-    with pytest.raises(HarnessError, match="/absent/libonnxruntime"):
+    with pytest.raises(DoesNotStart, match="/absent/libonnxruntime"):
         run.guests.session(
             own(HOST, Path("/absent/libonnxruntime.so"), command=["env"], python=sys.executable), ONNXRUNTIME
         )

@@ -20,7 +20,7 @@ from archdiff.harness.checking.examination import Examination, Wishes
 from archdiff.harness.checking.startup import death_at_start
 from archdiff.harness.config import architectures
 from archdiff.harness.config.targets import Build, Target, native
-from archdiff.harness.errors import HarnessError, UsageError
+from archdiff.harness.errors import DoesNotStart, UsageError
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.models.collect import find, read_given
 from archdiff.harness.models.confinement import OverMemoryLimit, ends_within, memory_limit
@@ -100,7 +100,7 @@ def test_a_death_at_the_start_does_not_hang_docker(tmp_path, docker_engine):
 
 def test_a_death_at_the_start_is_unsafe(run):
     route = Route(Skewed, twin(DIES_OF=str(signal.SIGILL.value)), FORMATS["onnx"])
-    with pytest.raises(HarnessError) as failure:
+    with pytest.raises(DoesNotStart) as failure:
         run.executor.start(route, "onnx")
     answer = death_at_start(run.executor, route, str(failure.value), Answer("m", "undecided", "", **route.place))
     assert answer.answer == "unsafe" and "dies of SIGILL" in answer.reason
