@@ -35,6 +35,8 @@ def export_shipped(ids: Sequence[str], to: Path, force: bool) -> list[str]:
                 if not run.start(route, route.format.written, required=True):
                     raise HarnessError(f"{case.name} cannot be run here: {run.recorder.report.gaps[-1].reason}")
                 run_case(run, case, route)
+        if not run.recorder.summary.complete:
+            raise KeyboardInterrupt
         shown = [case.finding.id for case in cases if case.finding.id in run.recorder.findings]
         lines = export(Path(scratch), to, shown, force=force) if shown else []
     if gone := [case.name for case in cases if case.finding.id not in shown]:

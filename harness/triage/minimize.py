@@ -59,7 +59,7 @@ class Minimizer:
         return Minimized(Reduced(subject, unfinished=NOT_CONFIRMED), trial, self._placer.diagnose(subject, trial))
 
     def polished(self, original: Subject, case: Minimized) -> Minimized:
-        """For a key's first model. Hypothesis also shrinks shapes and values, unless the fault is not the target's."""
+        """For a key's first model. Hypothesis also shrinks shapes and values."""
         still_fails, route = self.judge(case.trial, case.diagnosis), case.trial.route
 
         def improved(subject: Subject | None) -> Minimized:
@@ -69,8 +69,7 @@ class Minimizer:
 
         if case.diagnosis.root_cause:
             case = improved(case.small.subject)
-        is_the_controls = case.diagnosis.shared and case.diagnosis.bench.target != route.target
-        if is_the_controls or case.trial.verdict == "timeout" or _is_tiny(case.small.subject):
+        if case.trial.verdict == "timeout" or _is_tiny(case.small.subject):
             return case
         self._polished += 1
         if self._polished > POLISHED:
