@@ -90,6 +90,7 @@ class Sweep:
         for ending in self._pilot.run(cases):
             if (trial := ending.trial) and trial.outcome.status in ("crash", "timeout"):
                 # Nothing that the target does with it could be a finding, and emulating it would take long.
+                self._judge.crashing.add(ending.case.op)
                 said = f"Case {ending.case.number}, on the control: {trial.detail}"
                 self._cells.note(cell_of(ending.case), status_of(trial, here=False), said)
             elif trial:

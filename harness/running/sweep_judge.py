@@ -16,7 +16,7 @@ from archdiff.harness.models.subject import Subject
 from archdiff.harness.running.run import Run
 from archdiff.harness.running.sweep_batches import Batch, Batches, Ending, subject_of, whole_of
 from archdiff.harness.running.sweep_cells import Cell, Cells, cell_of
-from archdiff.reports.results import Kernel, KernelStatus
+from archdiff.reports.results import Finding, Kernel, KernelStatus
 
 SWEEP = "sweep"
 """Its family in a report."""
@@ -38,6 +38,8 @@ class Judge:
         self.control = control and Batches(run.triage.reruns, control, lambda case: True, is_hasty=is_quick)
         self.pilot = self.control if is_quick else None
         """The control, if it is so quick that it can take each case first."""
+        self.crashing: set[str] = set()
+        """The ops of which a case has crashed the pilot."""
         self._news: Counter[str] = Counter()
 
     def settle(self, batch: Batch, is_piloted: bool) -> bool:
@@ -125,12 +127,19 @@ class Judge:
                 self.cells.right(case)
                 return "right"
             status, detail = status if sighting else "unsupported", trial.detail
-            if sighting:
+            if sighting and self._is_upstreams_chance(sighting.finding, case):
+                status = "wrong-everywhere"
+            elif sighting:
                 self._run.record(subject.name, SWEEP, trial, sighting)
                 self._news[case.op] += not sighting.finding.known
                 findings = [each.finding.id for each in (sighting, *sighting.beside)]
         self.cells.other(case, status, detail, findings)
         return status
+
+    def _is_upstreams_chance(self, finding: Finding, case: KernelCase) -> bool:
+        """A kernel that reads garbage can pass on the control by luck, and fail on the target now and then."""
+        is_unsteady = finding.stability != "stable" and not finding.regression
+        return bool(self.control) and is_unsteady and (finding.is_shared or case.op in self.crashing)
 
     def _has_news_enough(self, case: KernelCase) -> bool:
         return self._news[case.op] >= NEWS_AN_OP or len(+self._news) >= OPS_WITH_NEWS

@@ -240,7 +240,11 @@ def _lines_that_load(job: Job, set_up: list[str]) -> list[str]:
 def _lines_that_run(job: Job, dtypes: Mapping[str, str]) -> list[str]:
     numbers = {name: number for number, name in NARROW_TYPES.items()}
     if not numbers.keys() & {*dtypes.values(), *job.output_dtypes}:
-        return [f"outputs = session.run({list(job.outputs)!a}, inputs)"]
+        lost = [
+            "if any(each is None for each in outputs):",
+            '    raise ValueError("the session gives None for an output")',
+        ]
+        return [f"outputs = session.run({list(job.outputs)!a}, inputs)", *lost * (len(job.output_dtypes) > 1)]
     lines = ["feeds = {}"]
     for name, dtype in dtypes.items():
         data, size = f"inputs[{name!a}]", job.inputs[name].itemsize
