@@ -50,5 +50,6 @@ def swept_routes(selection: Selection, routes: Sequence[Route]) -> list[Route]:
     """A runtime's kernels are the same in each format, so only its first is swept, unless the user chose them."""
     matrix, first = selection.matrix, dict[object, object]()
     is_chosen = matrix.formats or matrix.all_formats or matrix.producers
-    able = (each for each in routes if swept_ops(each.format.dialect, selection.aim.ops))
+    computing = (each for each in routes if each.format.source != "keras-weights")  # such a file has no kernels
+    able = (each for each in computing if swept_ops(each.format.dialect, selection.aim.ops))
     return [each for each in able if is_chosen or first.setdefault(each.runtime, each.format) == each.format]
