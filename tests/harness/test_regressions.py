@@ -48,7 +48,7 @@ def test_a_sound_build_inherits_upstreams_faults_and_fail_on_port_excuses_no_oth
     sound = run()
     assert sound.status == 0 and sound.findings and "inherited" in sound.output, sound.output
     assert all(each["inherited"] and each["known"] and each["arch"] == "mine" for each in sound.findings)
-    own_build(tmp_path, "opencv", HOST, "Einsum wrong True")
+    own_build(tmp_path, "opencv", HOST, "Einsum error True")
     broken = run("--fail-on", "port")
     assert broken.status == 1, broken.output
     archdiff(tmp_path, "accept", *(each["id"] for each in broken.findings if not each["known"]), "--reason", "mine")
