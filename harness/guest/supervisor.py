@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import math
 import os
 import resource
 import select
@@ -47,14 +48,27 @@ def main(config: dict[str, Any]) -> None:
     try:
         if tool.fork_safe:
             worker.start()
-            for _ in range(config["warmups"]):
-                worker.serve_one()
+            _warm_up(worker, config["warmups"])
             gc.freeze()
         checkpoints = CHECKPOINTS if tool.fork_safe and config["emulated"] else ()
         while _supervise(worker, config["memory"], checkpoints):
             shutil.rmtree(worker.scratch, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+class _Alarm(Status):
+    """Ends this process at a request's deadline."""
+
+    def set(self, stage: str, request: int = -1, deadline: float = math.inf) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0 if deadline == math.inf else deadline - time.monotonic())
+
+
+def _warm_up(worker: Worker, count: int) -> None:
+    """Nobody watches the supervisor, so one that hangs here would outlive a host that is killed."""
+    unwatched = Worker(worker.tool, worker.link, _Alarm(), worker.scratch)
+    for _ in range(count):
+        unwatched.serve_one()
 
 
 def _work(worker: Worker, stderr: int, memory_limit: int, checkpoints: Sequence[int]) -> NoReturn:

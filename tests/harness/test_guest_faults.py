@@ -17,6 +17,7 @@ from archdiff.harness.config.targets import parse_target
 from archdiff.harness.errors import HarnessError
 from archdiff.harness.execution import warmup
 from archdiff.harness.execution.routes import Route
+from archdiff.harness.execution.session import Session
 from archdiff.harness.guest.supervisor import CHECKPOINTS
 from archdiff.harness.models.formats import FORMATS
 from archdiff.harness.models.subject import GraphSubject
@@ -180,3 +181,14 @@ def test_what_a_retired_worker_ran_is_no_ones_history(open_run):
         session.call(request)
     session.retire_worker()
     assert [each.timeout for each in session.history_before(last)] == [61, 62]
+
+
+def test_a_guest_that_hangs_in_its_warm_up_ends_by_itself(monkeypatch, faulty, open_run):
+    """The host, which may have been killed, does not have to end it. It starts the next one with no warm-up."""
+    (request,) = warmup.requests(faulty, "")
+    monkeypatch.setenv("FAULTS", "BatchNormalization:hang")
+    monkeypatch.setattr(warmup, "requests", lambda tool, arch: [replace(request, timeout=0.5)])
+    monkeypatch.setattr(Session, "close", lambda self, close=Session.close: ends.append(self.channel) or close(self))
+    ends, route = [], Route(faulty, parse_target("native", Settings()), FORMATS["onnx"])
+    assert open_run().executor.run(route, chain("Relu").artifact(route.format)).passed
+    assert [each._exit_status() for each in ends] == [-signal.SIGALRM]
