@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import queue
@@ -49,6 +50,7 @@ class Background(Generic[Work]):
     def _serve(self, parent: int) -> None:
         if not follow_parent(parent):
             return
+        gc.freeze()  # or each collection would walk through, and copy, all that pytest has loaded
         run = self._opened()
         try:
             for work in self.works:

@@ -16,6 +16,7 @@ from archdiff.harness.execution.executor import Pending
 from archdiff.harness.execution.messages import Outputs
 from archdiff.harness.execution.routes import Route
 from archdiff.harness.execution.trial import Trial
+from archdiff.harness.guest.values import is_narrow
 from archdiff.harness.models.subject import GraphSubject, Subject, checked
 from archdiff.harness.triage.localize import Failure
 from archdiff.harness.triage.reruns import Reruns
@@ -76,7 +77,10 @@ class Batches:
             forms.setdefault(case.form if self._has_series else case.name, []).append(case)
         alike: dict[object, list[Series]] = defaultdict(list)
         for series in forms.values():  # a shorter one repeats its last case
-            alike[series[0].model.graph.opset, (len(series) ** 2 - 1).bit_length()].append(series)
+            model = series[0].model
+            # onnxruntime's binding gives narrow types only in a model that has no strings or sequences.
+            has_narrow = any(is_narrow(each.dtype) for each in model.readings[0])
+            alike[model.graph.opset, has_narrow, (len(series) ** 2 - 1).bit_length()].append(series)
         return [self._sent(batch, can_wait=True) for each in alike.values() for batch in _filled(each)]
 
     def run(self, cases: Iterable[KernelCase], fixed: Iterable[KernelCase] = ()) -> Iterator[Ending]:

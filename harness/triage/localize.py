@@ -22,7 +22,8 @@ def source_of(reruns: Reruns, small: Subject, trial: Trial, diagnosis: Diagnosis
         # The bench goes first, since a part may meet a second and slower fault on the target.
         there = reruns.attempt(diagnosis.bench, part)
         if there and there.verdict in verdicts and can_follow_from(trial, there):
-            here = reruns.attempt(trial.route, part)
+            with reruns.hasty():
+                here = reruns.attempt(trial.route, part)
             if here and here.failed:
                 return part, here if here.verdict in verdicts else there
     for route in _simpler_routes(reruns, trial, diagnosis):
