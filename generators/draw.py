@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from unittest import mock
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.database import InMemoryExampleDatabase
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from archdiff.generators.families import FAMILIES
 from archdiff.generators.focus import Focus
@@ -70,7 +72,8 @@ class Draw:
         with contextlib.suppress(_StillFails):
             test.run(self, check)
         if failing:
-            with _own_storage(), contextlib.suppress(_StillFails, _Stop, hypothesis.errors.Flaky):
+            ends = contextlib.suppress(_StillFails, _Stop, hypothesis.errors.Flaky)
+            with _own_storage(), _without_constants(), ends:
                 test.function()
         if interruption:
             raise interruption[0]
@@ -97,6 +100,7 @@ class _Test:
 
     def __init__(self, settings: hypothesis.settings) -> None:
         @settings
+        @hypothesis.seed(0)  # the shrinker makes random choices too
         @hypothesis.given(st.data())
         def function(data: st.DataObject) -> None:
             self._consume(data.draw(self._strategy))
@@ -119,6 +123,11 @@ def _own_storage() -> Iterator[None]:
         yield
     finally:
         set_hypothesis_home_dir(getattr(usual, "path", usual))  # type: ignore[arg-type]
+
+
+def _without_constants() -> contextlib.AbstractContextManager[object]:
+    """Hypothesis would draw numbers from the source of whatever is imported, which differs between installations."""
+    return mock.patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *given, **named: None, create=True)
 
 
 @lru_cache(1)

@@ -72,6 +72,20 @@ def test_a_family_shrinks_to_its_risky_layer(family):
     assert len(largest.shrink(lambda model: True, tries=5000).graph.nodes) <= 2 < len(largest.model().graph.nodes)
 
 
+def test_a_shrink_tries_the_same_models_each_time(monkeypatch):
+    """Or a run would be known on one day and new on the next."""
+
+    def tried():
+        models = []
+        for draw in (Draw("random", Focus(), str(seed)) for seed in range(3)):
+            ops = {node.op for node in draw.model().graph.nodes}
+            draw.shrink(lambda m, ops=ops: models.append(repr(m.graph)) or ops <= {n.op for n in m.graph.nodes}, 60)
+        return models
+
+    monkeypatch.setattr("hypothesis.internal.conjecture.providers._get_local_constants", None)
+    assert len(first := tried()) > 30 and first == tried()
+
+
 def test_interp_zooms_4_to_7_and_keeps_the_given_pixels():
     model = small_model((1, 2, 4, 4), Node("Interp", ("x",), ("y",), {"zoom_factor": 2}))
     x, y = model.values["x"].value, model.values["y"].value
