@@ -64,6 +64,8 @@ NARROW_NAME = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
 def _honest_refusals() -> Iterator[None]:
     try:
         yield
+    except Declined:
+        raise
     except Exception as error:
         if LACKS.search(str(error)):
             raise Unsupported(str(error)) from error

@@ -19,6 +19,8 @@ from archdiff.harness.runtimes.onnxruntime import OnnxRuntime, _honest_refusals
 FOUR_BITS = ("int4", "uint4")
 STATUS = re.compile(r".*? ERROR_CODE: (\d+), ERROR_MESSAGE: (.*)", re.S)
 THROWN = re.compile(r"^(\w*Error)(?: \[\w+\])?: (.*?)(?=\n    at |\Z)", re.M | re.S)
+CANNOT_CROSS = re.compile(r"Can't access output tensor data|unsupported (data type: \d+|type: u?int4)$")
+"""These come from the JavaScript around the module, and say nothing about its kernels."""
 TRAP = re.compile(r"^(RuntimeError(?: \[\w+\])?: .*|RangeError: Maximum call stack.*)((?:\n    at .*)*)", re.M)
 SIGNALS = {"by zero": "SIGFPE", "unrepresentable": "SIGFPE", "unreachable": "SIGABRT", "bort": "SIGABRT"}
 """What the same fault raises natively, so that a crash can be compared with the control's. Any other is SIGSEGV."""
@@ -66,8 +68,8 @@ class OnnxRuntimeWeb(Relayed, OnnxRuntime):
     def exception_in(self, trace: str) -> Exception:
         """A status is worded as in the Python binding, so that a fault is the same one on the control."""
         kind, text = (THROWN.findall(trace) or [("Error", trace)])[0]
-        if text.startswith("Can't access output tensor data"):
-            return Declined(f"an output cannot cross into JavaScript: {text}")
+        if CANNOT_CROSS.match(text):
+            return Declined(f"a value cannot cross into JavaScript: {text}")
         if (status := STATUS.match(text)) and int(status[1]) in STATUSES:
             kind, word = STATUSES[int(status[1])]
             text = f"[ONNXRuntimeError] : {status[1]} : {word} : {status[2]}"

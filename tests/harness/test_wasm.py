@@ -110,12 +110,15 @@ def test_four_bit_integers_go_in(executor):
     ("text", "x"),
     [
         ("(bfloat16[1] x) => (bfloat16[1] y) { y = Identity(x) }", np.ones(1, ml_dtypes.bfloat16)),
+        ("(float[1] x) => (bfloat16[1] y) { y = Cast <to = 16> (x) }", np.ones(1, np.float32)),
+        ("(int4[2] x) => (int4[2] y) { y = Transpose(x) }", np.ones(2, ml_dtypes.int4)),
         ("(float[1] x) => (seq(float[1]) y) { y = SequenceConstruct(x) }", np.ones(1, np.float32)),
         ("(float[1] x) => (optional(float[1]) y) { y = Optional <type: type_proto = float[1]> () }", np.ones(1, "f")),
     ],
 )
 def test_what_cannot_cross_is_unsupported(executor, text, x):
-    assert executor.run(ROUTE, artifact_of(text, x=x)).verdict == "unsupported"
+    trial = executor.run(ROUTE, artifact_of(text, x=x))
+    assert (trial.verdict, trial.outcome.declined) == ("unsupported", True)  # or the control would make it a finding
 
 
 @needs_node
