@@ -112,7 +112,9 @@ def _gist(message: str) -> str:
         clauses = _CLAUSE_END.split(line)
         if telling := [index for index, each in enumerate(clauses) if len(each.split()) >= _TELLING_WORDS]:
             return one_line(": ".join(clauses[telling[-1] :]).rstrip("."), 110)
-    return one_line(_CLAUSE_END.split(lines[-1])[-1].rstrip("."), 110) if lines else ""
+    clauses = _CLAUSE_END.split(lines[-1]) if lines else [""]
+    is_bare = len(clauses[-1].split()) == 1  # such as a number, which the clause before it explains
+    return one_line(": ".join(clauses[-1 - is_bare :]).rstrip("."), 110)
 
 
 def _subject(finding: Finding) -> str:

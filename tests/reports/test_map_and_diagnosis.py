@@ -53,6 +53,7 @@ MESSAGE = "Fail: [ONNXRuntimeError] : 1 : FAIL : Node (n0) Op (Conv): the kernel
             {"verdict": "error", "stage": "load", "message": MESSAGE, "optimizer_pass": "Nhwc"},
             'loading Conv in float32 fails after the pass Nhwc: "the kernel has no such axis"',
         ),
+        ({"verdict": "error", "message": "Error: bad axis: 19"}, 'running Conv in float32 fails: "bad axis: 19"'),
         ({"verdict": "timeout", "model": [], "differences": [], "ops": []}, "running the model hangs"),
     ],
 )
